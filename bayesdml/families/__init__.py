@@ -1,0 +1,64 @@
+"""Likelihoods. A family is one short Pyro function, and everything else is derived from it."""
+
+from .binding import bind
+from .catalogue import (
+    beta,
+    binomial,
+    fractional_logit,
+    fractional_probit,
+    gamma,
+    gumbel,
+    kumaraswamy,
+    logistic_noise,
+    logit,
+    lognormal,
+    multinomial,
+    negbin,
+    normal,
+    poisson,
+    probit,
+    quantile,
+    student_t,
+    tobit,
+    weibull,
+    zero_one_inflated_beta,
+    zip,
+)
+from .family import BUILTINS, Family, from_loss, resolve
+from .likelihood import Likelihood
+from .model import Global
+from .rows import Rows
+from .support import Support
+
+__all__ = [
+    "BUILTINS",
+    "Family",
+    "Global",
+    "Likelihood",
+    "Rows",
+    "Support",
+    "beta",
+    "bind",
+    "binomial",
+    "fractional_logit",
+    "fractional_probit",
+    "from_loss",
+    "gamma",
+    "gumbel",
+    "kumaraswamy",
+    "logistic_noise",
+    "logit",
+    "lognormal",
+    "multinomial",
+    "negbin",
+    "normal",
+    "poisson",
+    "probit",
+    "quantile",
+    "resolve",
+    "student_t",
+    "tobit",
+    "weibull",
+    "zero_one_inflated_beta",
+    "zip",
+]

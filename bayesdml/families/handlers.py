@@ -1,0 +1,62 @@
+"""Run a family's Pyro function in isolation, and leave torch's and Pyro's state as it was."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from pyro.poutine.messenger import Messenger
+from torch import Tensor
+from torch.distributions import Distribution
+
+
+class AnswerSamples(Messenger):
+    """Answer each `pyro.sample(name, prior)` with `answer(name, prior)`, unseen by outer handlers."""
+
+    def __init__(self, answer: Callable[[str, Any], Tensor]) -> None:
+        super().__init__()
+        self.answer = answer
+
+    def _pyro_sample(self, msg: Any) -> None:
+        if msg["is_observed"]:
+            raise ValueError(
+                f"The family observes the site '{msg['name']}'. It should only sample its global "
+                "parameters and return the outcome's distribution."
+            )
+        msg.update(value=self.answer(msg["name"], msg["fn"]), done=True, stop=True)
+
+
+@contextmanager
+def unvalidated() -> Iterator[None]:
+    """Skip torch's argument checks: they are slow, and refuse a quasi-likelihood's outcomes."""
+    before = Distribution._validate_args
+    Distribution.set_default_validate_args(False)
+    try:
+        yield
+    finally:
+        Distribution.set_default_validate_args(before)
+
+
+@contextmanager
+def default_dtype(dtype: torch.dtype) -> Iterator[None]:
+    """Give priors written with plain numbers the data's precision."""
+    before = torch.get_default_dtype()
+    torch.set_default_dtype(dtype)
+    try:
+        yield
+    finally:
+        torch.set_default_dtype(before)
+
+
+@contextmanager
+def seeded(seed: int, device: torch.device) -> Iterator[None]:
+    """Draw from `seed` and restore the generators afterwards; distributions take none."""
+    on_gpu = device.type == "cuda"
+    with torch.random.fork_rng(devices=[device] if on_gpu else []):
+        torch.default_generator.manual_seed(seed)
+        if on_gpu:
+            with torch.cuda.device(device):
+                torch.cuda.manual_seed(seed)
+        yield
