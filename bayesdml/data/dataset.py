@@ -1,0 +1,177 @@
+"""The checked training data."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayesdml.data import storage
+from bayesdml.data.columns import as_column
+from bayesdml.data.encoder import Encoder
+from bayesdml.data.missing import describe_gaps, find_gaps
+from bayesdml.data.roles import rescale_weights
+from bayesdml.data.tables import vector_table
+from bayesdml.data.wording import unknown_column
+
+_ARRAYS = ("y", "t", "x", "weights", "offset", "trials", "censored", "cluster", "available", "kept")
+_TUPLES = ("terms", "covariates", "main_inputs", "alternatives", "notes")
+_GROUPS = ("factors", "varying", "sources")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Dataset:
+    """Read-only arrays in the data's own units. None of them shares the caller's memory."""
+
+    y: np.ndarray  # (n,); for a choice, the chosen position in `alternatives`
+    t: np.ndarray  # (n, D), without an intercept; for a choice, (n, J, K)
+    x: np.ndarray  # (n, d), column-major
+    outcome: str
+    terms: tuple[str, ...]
+    covariates: tuple[str, ...]
+    factors: Mapping[str, tuple[int, ...]]  # categorical treatment -> its dummies in t
+    linked: tuple[tuple[int, ...], ...]  # columns of t that cannot move alone
+    main_inputs: tuple[int, ...]  # columns of x from the formula's bar
+    varying: Mapping[str, tuple[int, ...]]  # parameter -> columns of x it may use
+    weights: np.ndarray | None  # mean 1
+    offset: np.ndarray | None
+    trials: np.ndarray | None
+    censored: np.ndarray | None
+    cluster: np.ndarray | None  # codes, numbered by first appearance
+    available: np.ndarray | None  # (n, J), for every choice
+    alternatives: tuple[str, ...]  # the base is first
+    index: pd.Index
+    kept: np.ndarray  # positions in the input; for long choice data, each case's first row
+    n_input: int
+    columns: pd.DataFrame  # the cleaned source columns of the treatments and covariates
+    sources: Mapping[str, tuple[int, ...]]  # source column -> columns of x computed from it
+    notes: tuple[str, ...]
+    encoder: Encoder
+
+    def __post_init__(self) -> None:
+        for array in self._arrays().values():
+            array.flags.writeable = False
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state)
+        self.__post_init__()  # unpickled arrays come back writeable
+
+    def __repr__(self) -> str:
+        return (
+            f"Dataset({len(self.y):,} rows, outcome={self.outcome!r}, terms={self.terms}, "
+            f"{len(self.covariates):,} covariate columns)"
+        )
+
+    def take(self, rows: np.ndarray) -> "Dataset":
+        """Select or resample rows. Weights are rescaled and clusters renumbered."""
+        rows = np.arange(len(self.y))[rows]
+        taken: dict[str, Any] = {
+            name: array.T.take(rows, axis=1).T if name == "x" else array[rows]
+            for name, array in self._arrays().items()
+        }
+        if self.weights is not None:
+            taken["weights"] = rescale_weights(taken["weights"])
+        if self.cluster is not None:
+            taken["cluster"] = pd.factorize(taken["cluster"])[0]
+        return replace(self, **taken, index=self.index[rows], columns=self.columns.iloc[rows])
+
+    def align(self, values: Any, name: str) -> np.ndarray:
+        """Give a value for each kept row, from a column's name or values for input or kept rows."""
+        if isinstance(values, str):
+            if values not in self.columns:
+                raise ValueError(
+                    f"{name}: {unknown_column(values, list(self.columns))} A fit keeps only its "
+                    f"treatments and covariates; for another column pass data[{values!r}]."
+                )
+            return self.columns[values].to_numpy(copy=True)
+        table = vector_table(values, name)
+        rows = self._rows_of(table.length, table.labels, name)
+        column = {name: as_column(table.column(name), name)[rows]}
+        if gaps := find_gaps(column):
+            raise ValueError(f"{describe_gaps(gaps, column, self.index)}. Fill those values.")
+        return np.asarray(column[name])
+
+    def _rows_of(self, length: int, labels: pd.Index | None, name: str) -> np.ndarray:
+        count = len(self.y)
+        # Long choice data is indexed by case, so its input rows' labels are not known.
+        unchecked = labels is None or "case" in self.encoder.roles
+        if length == self.n_input and (
+            unchecked or (labels is not None and labels[self.kept].equals(self.index))
+        ):
+            return self.kept
+        if length == count and (labels is None or labels.equals(self.index)):
+            return np.arange(count)
+        if length in (count, self.n_input):
+            raise ValueError(
+                f"The index of {name} differs from the fitted data's, so their rows may not "
+                "correspond. Reindex it to match, or pass .to_numpy() to pair by position."
+            )
+        kept = "" if count == self.n_input else f" or for each of the {count:,} kept"
+        raise ValueError(
+            f"{name} has {length:,} values; it needs one for each of the {self.n_input:,} input "
+            f"rows{kept}."
+        )
+
+    def to_state(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+        """Give JSON values and C-contiguous numeric arrays that `from_state` turns back."""
+        arrays = {
+            name: np.ascontiguousarray(array.T if name == "x" else array)
+            for name, array in self._arrays().items()
+        }
+        in_x = self.encoder.covariates.plain_columns()
+        columns = [
+            [name, {"x": in_x[name]}]
+            if name in in_x and column.dtype.kind == "f"
+            else [name, storage.pack_values(pd.Index(column), f"columns.{position}", arrays)]
+            for position, (name, column) in enumerate(self.columns.items())
+        ]
+        meta = {
+            **{name: list(getattr(self, name)) for name in _TUPLES},
+            **{name: [[k, list(v)] for k, v in getattr(self, name).items()] for name in _GROUPS},
+            "outcome": self.outcome,
+            "linked": [list(group) for group in self.linked],
+            "n_input": self.n_input,
+            "index": storage.pack_index(self.index, arrays),
+            "columns": columns,
+            "encoder": storage.pack_encoder(self.encoder),
+        }
+        return meta, arrays
+
+    @classmethod
+    def from_state(
+        cls,
+        meta: dict[str, Any],
+        arrays: Mapping[str, np.ndarray],
+        functions: storage.Functions | None = None,
+    ) -> "Dataset":
+        """Rebuild a dataset. `functions` are the user's own that its formula calls, by name."""
+        try:
+            fields: dict[str, Any] = {
+                **{name: np.array(arrays[name]) if name in arrays else None for name in _ARRAYS},
+                **{name: tuple(meta[name]) for name in _TUPLES},
+                **{name: {k: tuple(v) for k, v in meta[name]} for name in _GROUPS},
+            }
+            x = fields["x"] = fields["x"].T
+            x.flags.writeable = False
+            index = storage.unpack_index(meta["index"], arrays)
+            if any(len(fields[name]) != len(index) for name in ("y", "t", "x", "kept")):
+                raise IndexError("its arrays have unequal lengths")
+            columns = {
+                name: x[:, column["x"]] if "x" in column else storage.unpack_values(column, arrays)
+                for name, column in meta["columns"]
+            }
+            return cls(
+                **fields,
+                outcome=meta["outcome"],
+                linked=tuple(map(tuple, meta["linked"])),
+                index=index,
+                n_input=meta["n_input"],
+                columns=pd.DataFrame(columns, index=index, copy=False),
+                encoder=storage.unpack_encoder(meta["encoder"], functions or {}),
+            )
+        except (LookupError, AttributeError, TypeError) as error:
+            raise ValueError(f"The saved data is incomplete or damaged: {error!r}.") from error
+
+    def _arrays(self) -> dict[str, np.ndarray]:
+        return {name: getattr(self, name) for name in _ARRAYS if getattr(self, name) is not None}

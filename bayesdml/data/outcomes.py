@@ -1,0 +1,69 @@
+"""Read the outcome: numbers, two levels, or the alternative chosen."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import pandas as pd
+
+from bayesdml.data.columns import Column, as_flags, match_levels
+from bayesdml.data.expressions import Expression
+from bayesdml.data.factors import learn_factor
+from bayesdml.data.text import check_text
+from bayesdml.data.treatments import level_note
+from bayesdml.data.wording import counted, listed
+
+
+def read_outcome(
+    outcome: Expression, columns: Mapping[str, Column]
+) -> tuple[np.ndarray, list[str]]:
+    name = outcome.label
+    column = columns[name] if outcome.code is None else None
+    if isinstance(column, pd.Categorical):
+        if column.categories.dtype.kind in "fiu":  # counts or ratings stored as categories
+            return np.array(column, dtype=float), []
+        check_text(name, column.categories.tolist(), len(column), levels_allowed=False)
+    factor, values = learn_factor(outcome, columns)
+    if factor.levels is None:
+        if factor.width != 1:
+            raise ValueError(
+                f"The outcome {name!r} gives {factor.width} columns; it must give one."
+            )
+        return values[:, 0].copy(), []
+    if len(factor.levels) == 1:
+        raise ValueError(
+            f"The outcome {name!r} is constant: {factor.levels[0]!r} in all {len(values):,} rows."
+        )
+    if len(factor.levels) > 2:
+        raise ValueError(
+            f"The outcome {name!r} has {len(factor.levels):,} levels: {listed(factor.levels)}. It "
+            "must be numbers or have two levels; a choice among several is family='multinomial'."
+        )
+    return values.astype(float), [level_note(name, factor.levels)]
+
+
+def read_chosen_flags(outcome: Expression, columns: Mapping[str, Column]) -> np.ndarray:
+    if outcome.code is None:
+        return as_flags(columns[outcome.label], outcome.label)
+    return as_flags(read_outcome(outcome, columns)[0], outcome.label)
+
+
+def read_chosen_positions(
+    column: Column, name: str, alternatives: tuple[str, ...], available: np.ndarray
+) -> np.ndarray:
+    """Read an array outcome given as positions 0..J-1 or as the alternatives' names."""
+    by_name = isinstance(column, pd.Categorical) and column.categories.dtype.kind not in "fiu"
+    levels = alternatives if by_name else tuple(map(str, range(len(alternatives))))
+    try:
+        positions = match_levels(column, levels, name)
+    except ValueError as error:
+        raise ValueError(
+            f"{name!r} must give the chosen alternative as one of {listed(levels, 20)}; it holds "
+            f"{listed(pd.unique(column))}."
+        ) from error
+    absent = ~available[np.arange(len(positions)), positions]
+    if absent.any():
+        raise ValueError(
+            f"{name!r} chooses an unavailable alternative in {counted(int(absent.sum()), 'case')}, "
+            f"first at position {absent.argmax()}. Correct the choice or its availability."
+        )
+    return positions

@@ -1,0 +1,220 @@
+"""`prepare`: from what the user passes to a checked Dataset."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayesdml.data import identification
+from bayesdml.data.choice import Cases, base_first, chosen_positions
+from bayesdml.data.columns import Column, as_levels, level_labels
+from bayesdml.data.covariates import build_covariates
+from bayesdml.data.dataset import Dataset
+from bayesdml.data.encoder import Encoder, Schema
+from bayesdml.data.formula import sources_of
+from bayesdml.data.frames import source_frame
+from bayesdml.data.outcomes import read_chosen_flags, read_chosen_positions, read_outcome
+from bayesdml.data.request import (
+    ChoiceArrays,
+    Request,
+    array_request,
+    choice_array_request,
+    formula_request,
+)
+from bayesdml.data.roles import read_role
+from bayesdml.data.selection import Selection, select_rows
+from bayesdml.data.treatments import Treatments, build_treatments
+
+_ROW_ROLES = ("cluster", "weights", "offset", "censored", "trials")
+_PREDICTION_ROLES = ("offset", "trials", "case", "alternative", "available")
+
+
+def prepare(
+    formula: str | None = None,
+    data: Any = None,
+    *,
+    y: Any = None,
+    t: Any = None,
+    x: Any = None,
+    varying: Mapping[str, str] | None = None,
+    cluster: Any = None,
+    weights: Any = None,
+    offset: Any = None,
+    censored: Any = None,
+    trials: Any = None,
+    case: Any = None,
+    alternative: Any = None,
+    available: Any = None,
+    base: Any = None,
+    choice: bool = False,
+    missing: str = "raise",
+    context: Mapping[str, Any] | None = None,
+) -> Dataset:
+    """Check and encode a formula with its frame, or the arrays `y`, `t` and `x`.
+
+    `cluster` to `available` are each a column's name or an array. `context` holds the caller's
+    functions and constants that a formula may use. Bad input raises ValueError or TypeError.
+    """
+    if missing not in ("raise", "drop"):
+        raise ValueError(f"missing must be 'raise' or 'drop'; got {missing!r}.")
+    choice_roles = {"case": case, "alternative": alternative, "available": available}
+    for name, value in {**choice_roles, "base": base}.items():
+        if value is not None and not choice:
+            raise ValueError(f"{name}= is only for choice data, with family='multinomial'.")
+    roles = dict(zip(_ROW_ROLES, (cluster, weights, offset, censored, trials), strict=True))
+    roles |= choice_roles
+    if formula is None and data is None and y is not None:
+        request = (choice_array_request if choice else array_request)(
+            y, t, x, varying, roles, context
+        )
+    elif isinstance(formula, str) and data is not None and all(a is None for a in (y, t, x)):
+        if choice and (case is None or alternative is None):
+            raise ValueError(
+                "Choice data in a frame has a row for each alternative of each case. Name the "
+                "columns that identify them with case= and alternative=."
+            )
+        request = formula_request(formula, data, varying, roles, context)
+    else:
+        given = {"formula": formula, "data": data, "y": y, "t": t, "x": x}
+        arrived = [f"{k} ({type(v).__name__})" for k, v in given.items() if v is not None]
+        raise TypeError(
+            "Pass a formula and then its data, as in ('y ~ t | x1 + x2', data), or only the "
+            f"arrays y=, t= and x=. Got {', '.join(arrived) or 'neither'}."
+        )
+    identification.check_roles(request.formula)
+    return _assemble(request, select_rows(request, missing == "drop"), base)
+
+
+@dataclass(frozen=True)
+class _Units:
+    """The outcome, treatments and source columns, with one row for each row or case of the fit."""
+
+    y: np.ndarray
+    t: np.ndarray
+    terms: tuple[str, ...]
+    columns: Mapping[str, Column]
+    index: pd.Index
+    kept: np.ndarray
+    notes: list[str] = field(default_factory=list)
+    available: np.ndarray | None = None
+    alternatives: tuple[str, ...] = ()
+    order: tuple[int, ...] = ()
+
+
+def _assemble(request: Request, selection: Selection, base: Any) -> Dataset:
+    formula, roles = request.formula, request.roles
+    t_names, x_names = sources_of(formula.treatments), sources_of(formula.all_covariates)
+    names = tuple(dict.fromkeys([*t_names, *x_names]))
+    swept = [name for name in names if name in formula.swept]
+    identification.check_swept_identifiers(swept, selection.columns)
+    treatments = build_treatments(formula.treatments, selection.columns, len(selection.kept))
+    if request.choice_arrays is not None:
+        units = _array_cases(request, request.choice_arrays, selection, base)
+        t_names = units.terms
+    elif "case" in roles:
+        units = _long_cases(request, selection, treatments, base)
+    else:
+        units = _rows(request, selection, treatments)
+    covariates = build_covariates(formula, units.columns, len(units.y))
+    identification.check_outcome(formula.outcome.label, units.y, covariates)
+    if units.available is None:
+        identification.check_treatments(units.terms, units.t, covariates)
+    else:
+        identification.check_attributes(units.terms, units.t, units.available)
+    read = {r: read_role(r, units.columns[roles[r]], roles[r]) for r in _ROW_ROLES if r in roles}
+    shown = {name: units.columns[name] for name in names if name in units.columns}
+    return Dataset(
+        y=units.y,
+        t=np.ascontiguousarray(units.t),
+        x=covariates.x,
+        outcome=formula.outcome.label,
+        terms=units.terms,
+        covariates=covariates.design.names,
+        factors=treatments.factors,
+        linked=treatments.linked,
+        main_inputs=covariates.main_inputs,
+        varying=covariates.varying,
+        **{role: read.get(role) for role in _ROW_ROLES},
+        available=units.available,
+        alternatives=units.alternatives,
+        index=units.index,
+        kept=units.kept,
+        n_input=request.table.length,
+        columns=source_frame(shown, units.index, covariates.design, covariates.x),
+        sources=covariates.sources,
+        notes=(
+            *request.notes,
+            *selection.notes,
+            *units.notes,
+            *treatments.notes,
+            *covariates.notes,
+        ),
+        encoder=Encoder(
+            treatments=treatments.design,
+            covariates=covariates.design,
+            schemas={name: Schema.of(selection.columns[name]) for name in names},
+            t_names=t_names,
+            x_names=x_names,
+            roles={role: roles[role] for role in _PREDICTION_ROLES if role in roles},
+            alternatives=units.alternatives,
+            order=units.order,
+        ),
+    )
+
+
+def _kept_index(request: Request, kept: np.ndarray) -> pd.Index:
+    index = request.table.index
+    return index.copy(deep=True) if len(kept) == len(index) else index[kept]
+
+
+def _rows(request: Request, selection: Selection, treatments: Treatments) -> _Units:
+    columns, kept = selection.columns, selection.kept
+    y, notes = read_outcome(request.formula.outcome, columns)
+    index = _kept_index(request, kept)
+    return _Units(y, treatments.t, treatments.design.names, columns, index, kept, notes)
+
+
+def _long_cases(
+    request: Request, selection: Selection, treatments: Treatments, base: Any
+) -> _Units:
+    formula, roles, columns = request.formula, request.roles, selection.columns
+    option = roles["alternative"]
+    alternatives = base_first(level_labels(as_levels(columns[option])), base)
+    cases = Cases.of(columns[roles["case"]], roles["case"])
+    slots = cases.slots(columns[option], option, alternatives)
+    flags = slots.spread(read_chosen_flags(formula.outcome, columns))
+    per_case = [*sources_of(formula.all_covariates), *(roles[r] for r in _ROW_ROLES if r in roles)]
+    return _Units(
+        y=chosen_positions(flags, cases.ids, formula.outcome.label),
+        t=slots.spread(treatments.t),
+        terms=treatments.design.names,
+        columns={name: cases.per_case(columns[name], name) for name in per_case},
+        index=cases.ids,
+        kept=selection.kept[cases.first_rows],
+        notes=[f"The base alternative is {alternatives[0]!r}."],
+        available=slots.available(),
+        alternatives=alternatives,
+    )
+
+
+def _array_cases(request: Request, arrays: ChoiceArrays, selection: Selection, base: Any) -> _Units:
+    kept, name = selection.kept, request.formula.outcome.label
+    alternatives = base_first(arrays.alternatives, base)
+    order = [arrays.alternatives.index(alternative) for alternative in alternatives]
+    chosen = read_chosen_positions(
+        selection.columns[name], name, arrays.alternatives, arrays.available[kept]
+    )
+    return _Units(
+        y=np.argsort(order)[chosen].astype(float),
+        t=arrays.attributes[np.ix_(kept, order)],
+        terms=arrays.terms,
+        columns=selection.columns,
+        index=_kept_index(request, kept),
+        kept=kept,
+        notes=[f"The base alternative is {alternatives[0]!r}."],
+        available=arrays.available[np.ix_(kept, order)],
+        alternatives=alternatives,
+        order=tuple(order),
+    )

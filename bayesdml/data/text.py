@@ -1,0 +1,81 @@
+"""Decide whether text is a yes/no answer, a set of levels, or something else in disguise."""
+
+import re
+import unicodedata
+from collections.abc import Sequence
+
+import numpy as np
+
+from bayesdml.data.wording import listed
+
+_NO_YES_PAIRS = (("no", "yes"), ("false", "true"), ("n", "y"), ("f", "t"))
+_CURRENCY = r"(?:[A-Z]{0,2}[$€£¥₹]|USD|EUR|GBP|CHF)?"
+_SIGN = r"[-+\u2212]?"
+_NUMBER = re.compile(
+    rf"\(?{_SIGN}{_CURRENCY}\s*{_SIGN}[.,]?\d[\d.,'\u2019\s]*(?:[eE][-+]?\d+)?%?{_CURRENCY}\)?-?"
+)
+_NUMBER_WITH_UNIT = re.compile(rf"{_SIGN}\d[\d.,]*\s*[^\d\s]{{1,6}}")
+_DATE = re.compile(r"(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\w{1,3}[-/.]\d{2,4})([T\s].*)?")
+FEW_LEVELS = 20
+
+
+def label(level: object) -> str:
+    """Name a level, so that 2 and 2.0 are the same one."""
+    return str(int(level)) if isinstance(level, float) and level.is_integer() else str(level)
+
+
+def yes_no_meanings(levels: Sequence[object]) -> np.ndarray | None:
+    """Give True for each "yes" and False for each "no", or None if these are other levels."""
+    for no, yes in _NO_YES_PAIRS:
+        if all(_folded(level) in (no, yes) for level in levels):
+            return np.array([_folded(level) == yes for level in levels], dtype=bool)
+    return None
+
+
+def check_spelling(name: str, levels: Sequence[object]) -> None:
+    seen: dict[str, object] = {}
+    for level in levels:
+        twin = seen.setdefault(_folded(level), level)
+        if twin is not level:
+            raise ValueError(
+                f"Column {name!r} has levels that differ only in case or spaces: {twin!r} and "
+                f"{level!r}. Spell them one way, for example with .str.strip().str.lower(), or "
+                "rename one if they do differ."
+            )
+
+
+def check_text(name: str, levels: Sequence[object], rows: int, levels_allowed: bool = True) -> None:
+    """Refuse numbers, dates and identifiers that would otherwise become categories."""
+    sample = [str(level).strip() for level in levels[:: max(1, len(levels) // 500)]]
+    as_levels = f" If they are categories, write C({quoted(name)})." if levels_allowed else ""
+    dates = [text for text in sample if _DATE.fullmatch(text)]
+    if 2 * len(dates) > len(sample):
+        raise ValueError(
+            f"Column {name!r} holds dates stored as text, such as {listed(dates[:3])}. Convert it "
+            f"with pandas.to_datetime and the right format.{as_levels}"
+        )
+    # A few doses such as "5 mg" are levels; dozens are measurements.
+    patterns = [_NUMBER, _NUMBER_WITH_UNIT] if len(levels) > FEW_LEVELS else [_NUMBER]
+    numbers = [text for text in sample if any(pattern.fullmatch(text) for pattern in patterns)]
+    if 2 * len(numbers) > len(sample):
+        others = [text for text in sample if text not in numbers]
+        strays = f" It also holds {listed(others, 3)}." if others else ""
+        raise ValueError(
+            f"Column {name!r} holds numbers stored as text ({len(levels):,} distinct), such as "
+            f"{listed(numbers[:3])}.{strays} Convert it to numbers, for example with the decimal=, "
+            f"thousands= and na_values= options of pandas.read_csv.{as_levels}"
+        )
+    if levels_allowed and len(levels) > max(FEW_LEVELS, rows / 2):
+        raise ValueError(
+            f"Column {name!r} looks like an identifier or free text: {len(levels):,} distinct "
+            f"values in {rows:,} rows. Leave it out; after a dot, write '. - {quoted(name)}'."
+        )
+
+
+def quoted(name: str) -> str:
+    """Write a column's name as a formula needs it."""
+    return name if name.isidentifier() else f"`{name}`"
+
+
+def _folded(level: object) -> str:
+    return " ".join(unicodedata.normalize("NFC", str(level)).casefold().split())
