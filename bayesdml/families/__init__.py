@@ -22,8 +22,8 @@ from .catalogue import (
     tobit,
     weibull,
     zero_one_inflated_beta,
-    zip,
 )
+from .catalogue import zip as zip  # not in __all__, where it would hide Python's own
 from .family import BUILTINS, Family, from_loss, resolve
 from .likelihood import Likelihood
 from .model import Global
@@ -60,5 +60,4 @@ __all__ = [
     "tobit",
     "weibull",
     "zero_one_inflated_beta",
-    "zip",
 ]

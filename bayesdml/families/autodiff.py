@@ -25,38 +25,24 @@ def row_gradients(function: RowFunction, inputs: Sequence[Tensor]) -> Tensor:
         return torch.stack(_grad(function(leaves), leaves, create_graph=keep_graph), -1)
 
 
-def row_hessians(
-    function: RowFunction, inputs: Sequence[Tensor]
-) -> tuple[Tensor, Tensor, Tensor]:
+def row_hessians(function: RowFunction, inputs: Sequence[Tensor]) -> tuple[Tensor, Tensor, Tensor]:
     """The value (...), gradient (..., U) and Hessian (..., U, U), all detached."""
     with torch.enable_grad():
         leaves = [u.detach().requires_grad_() for u in inputs]
         value = function(leaves)
         gradient = _grad(value, leaves, create_graph=True)
         # The lower triangle is enough, and asking for less lets autograd skip branches.
-        lower = [
-            _grad(g, leaves[: i + 1], create_graph=False)
-            for i, g in enumerate(gradient)
-        ]
+        lower = [_grad(g, leaves[: i + 1], create_graph=False) for i, g in enumerate(gradient)]
     size = len(leaves)
     entries = [lower[max(i, j)][min(i, j)] for i in range(size) for j in range(size)]
     hessian = torch.stack(entries, -1).unflatten(-1, (size, size))
     return value.detach(), torch.stack([g.detach() for g in gradient], -1), hessian
 
 
-def _grad(
-    output: Tensor, leaves: Sequence[Tensor], *, create_graph: bool
-) -> Sequence[Tensor]:
+def _grad(output: Tensor, leaves: Sequence[Tensor], *, create_graph: bool) -> list[Tensor]:
     if not output.requires_grad:
         return [torch.zeros_like(leaf) for leaf in leaves]
     gradients = torch.autograd.grad(
-        output.sum(),
-        leaves,
-        retain_graph=True,
-        create_graph=create_graph,
-        allow_unused=True,
+        output.sum(), leaves, retain_graph=True, create_graph=create_graph, allow_unused=True
     )
-    return [
-        torch.zeros_like(u) if g is None else g
-        for g, u in zip(gradients, leaves, strict=True)
-    ]
+    return [torch.zeros_like(u) if g is None else g for g, u in zip(gradients, leaves, strict=True)]

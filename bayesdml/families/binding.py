@@ -50,23 +50,17 @@ def bind(
     if family.choice:
         _check_choices(rows, outcome)
     if family.builtin and family.options.get("smoothing", 0) is None:
-        family = resolve(
-            family, smoothing=quantile_smoothing(family.options["tau"], len(y))
-        )
+        family = resolve(family, smoothing=quantile_smoothing(family.options["tau"], len(y)))
 
     spread = spread_of(y)
     parameters = _find_globals(family, layout, rows, spread)
     held = _check_fixed(family, parameters, fixed or {}, y)
-    model = Model(
-        family, layout, tuple(g for g in parameters if g.name not in held), held, spread
-    )
+    model = Model(family, layout, tuple(g for g in parameters if g.name not in held), held, spread)
     if not family.builtin and family.theta_dim is None:
         model = _inspect_custom(model, rows, outcome)
     quasi = family.quasi or (family.discrete and bool((y != y.round()).any()))
     likelihood = Likelihood(model, quasi)
-    repeated = sorted(
-        {name for name in likelihood.names if likelihood.names.count(name) > 1}
-    )
+    repeated = sorted({name for name in likelihood.names if likelihood.names.count(name) > 1})
     if repeated:
         raise ValueError(
             f"Family '{family.name}' already has a parameter named '{repeated[0]}'. "
@@ -81,9 +75,7 @@ def _layout(
     shape = tuple(rows.t.shape)
     if len(shape) != (3 if family.choice else 2) or shape[-1] != len(terms):
         wanted = f"(rows, {'alternatives, ' if family.choice else ''}{len(terms)})"
-        raise ValueError(
-            f"Family '{family.name}' needs t of shape {wanted}, but got {shape}."
-        )
+        raise ValueError(f"Family '{family.name}' needs t of shape {wanted}, but got {shape}.")
     if family.theta_dim is not None:
         return layouts.loss_parameters(family.theta_dim)
     if not family.choice:
@@ -95,9 +87,7 @@ def _layout(
             f"the names are {names}."
         )
     if len(family.indices) > 1:
-        raise ValueError(
-            f"A choice family takes no further index, but got '{family.indices[1]}'."
-        )
+        raise ValueError(f"A choice family takes no further index, but got '{family.indices[1]}'.")
     return layouts.utilities(names, terms)
 
 
@@ -106,14 +96,10 @@ def _check_extras(family: Family, rows: Rows, outcome: str) -> None:
     name, y, is_loss = family.name, rows.outcome, family.theta_dim is not None
     if rows.offset is not None:
         if is_loss or family.choice:
-            raise ValueError(
-                f"offset= needs a family with one index per row; '{name}' has none."
-            )
+            raise ValueError(f"offset= needs a family with one index per row; '{name}' has none.")
         if not rows.offset.isfinite().all():
             bad = describe_values(rows.offset, ~rows.offset.isfinite())
-            raise ValueError(
-                f"offset has {bad} that are not finite. Is an exposure zero?"
-            )
+            raise ValueError(f"offset has {bad} that are not finite. Is an exposure zero?")
     if rows.available is not None and not family.choice:
         raise ValueError(f"available= is for family='multinomial', not '{name}'.")
     if rows.censored is not None:
@@ -159,9 +145,7 @@ def _check_choices(rows: Rows, outcome: str) -> None:
             )
 
 
-def _find_globals(
-    family: Family, layout: Layout, rows: Rows, spread: Tensor
-) -> list[Global]:
+def _find_globals(family: Family, layout: Layout, rows: Rows, spread: Tensor) -> list[Global]:
     """Run the function and note what it samples; a second spread shows whose prior follows it."""
     if family.theta_dim is not None:
         return []
@@ -200,10 +184,7 @@ def _onto_support(prior: Any) -> Transform:
 
 
 def _check_fixed(
-    family: Family,
-    parameters: Sequence[Global],
-    fixed: Mapping[str, float],
-    like: Tensor,
+    family: Family, parameters: Sequence[Global], fixed: Mapping[str, float], like: Tensor
 ) -> dict[str, float]:
     by_name = {parameter.name: parameter for parameter in parameters}
     for name, value in fixed.items():
@@ -213,11 +194,7 @@ def _check_fixed(
                 f"Its globals: {', '.join(by_name) or 'none'}."
             )
         if not by_name[name].transform.inv(like.new_tensor(value)).isfinite():
-            low, high = (
-                by_name[name]
-                .transform(like.new_tensor([-torch.inf, torch.inf]))
-                .tolist()
-            )
+            low, high = by_name[name].transform(like.new_tensor([-torch.inf, torch.inf])).tolist()
             raise ValueError(
                 f"'{name}' cannot be fixed at {value}: it must lie strictly between {low:g} and "
                 f"{high:g}."
@@ -269,23 +246,21 @@ def _probe(likelihood: Likelihood, rows: Rows, outcome: str) -> Likelihood:
     label = f"{'Family' if family.theta_dim is None else 'The loss'} '{family.name}'"
     try:
         phi = likelihood.start(rows)
-    except IndexError as error:
+    except (IndexError, RuntimeError) as error:
         if family.theta_dim is None:
             raise
         raise ValueError(
-            f"{label} indexes beyond its arguments ({error}). It gets y (n,), theta "
+            f"{label} could not be evaluated ({error}). It gets y (n,), theta "
             f"(n, theta_dim={size}), and t (n,) for one treatment or else (n, D)."
         ) from error
     if not family.builtin:
         _check_finite(likelihood, phi, rows, label, outcome)
 
-    rows = rows.take(slice(None, None, max(1, len(rows.outcome) // _PROBE_ROWS)))
+    rows = rows.take(_probe_rows(rows))
     # Shifts on the unit scale and on y's, since it is not known which θ has which units.
     shifts = phi.new_zeros(5, 1, len(phi))
     spread = float(likelihood.model.spread)
-    steps = phi.new_tensor([0.0, 0.37, -1.3, 0.37 * spread, -7.0 * spread]).view(
-        -1, 1, 1
-    )
+    steps = phi.new_tensor([0.0, 0.37, -1.3, 0.37 * spread, -7.0 * spread]).view(-1, 1, 1)
     shifts[..., :size] = steps * torch.linspace(1.0, 0.5, size).to(phi)
     hessians = likelihood.derivatives(phi + shifts, rows)[2][..., :size, :size]
     if not family.builtin:
@@ -293,12 +268,18 @@ def _probe(likelihood: Likelihood, rows: Rows, outcome: str) -> Likelihood:
     likelihood = replace(likelihood, theta_free_hessian=_same(hessians, hessians[:1]))
     if family.theta_dim is not None:
         ends = [rows.outcome.min(), rows.outcome.max()]
-        others = (
-            likelihood.derivatives(phi + shifts, replace(rows, y=y))[2] for y in ends
-        )
+        others = (likelihood.derivatives(phi + shifts, replace(rows, y=y))[2] for y in ends)
         if all(_same(hessians, other) for other in others):
             return replace(likelihood, outcome_free_hessian=ends[0])
     return likelihood
+
+
+def _probe_rows(rows: Rows) -> Tensor:
+    """A spread of rows that includes the extreme and the censored, whose Hessians may differ."""
+    y = rows.outcome
+    regular = torch.arange(0, len(y), max(1, len(y) // _PROBE_ROWS), device=y.device)
+    censored = [] if rows.censored is None else [rows.censored.byte().argmax()]
+    return torch.cat([regular, torch.stack([y.argmin(), y.argmax(), *censored])])
 
 
 def _check_finite(
@@ -306,13 +287,9 @@ def _check_finite(
 ) -> None:
     with torch.enable_grad():
         try:
-            connected = likelihood.loss(
-                phi.clone().requires_grad_(), rows
-            ).requires_grad
+            connected = likelihood.loss(phi.clone().requires_grad_(), rows).requires_grad
         except RuntimeError as error:
-            raise ValueError(
-                f"{label} cannot be differentiated by torch: {error}"
-            ) from error
+            raise ValueError(f"{label} cannot be differentiated by torch: {error}") from error
     if not connected:
         raise ValueError(
             f"{label} has no gradient in its parameters. Compute it from them with torch "
@@ -322,9 +299,7 @@ def _check_finite(
     for part, values in zip(("value", "gradient", "Hessian"), parts, strict=True):
         broken = ~values.reshape(len(values), -1).isfinite().all(1)
         if broken.any():
-            at = ", ".join(
-                f"{k}={v:.3g}" for k, v in zip(likelihood.names, phi, strict=True)
-            )
+            at = ", ".join(f"{k}={v:.3g}" for k, v in zip(likelihood.names, phi, strict=True))
             raise ValueError(
                 f"{label} has a non-finite {part} for {describe_values(rows.outcome, broken)} of "
                 f"'{outcome}', at the best start found ({at}). Look for a log, root or division "
@@ -335,9 +310,7 @@ def _check_finite(
 def _check_curvature(likelihood: Likelihood, hessians: Tensor, label: str) -> None:
     curvature = hessians.diagonal(0, -2, -1).nan_to_num(0.0).flatten(0, -2)
     flat = [
-        term
-        for term, c in zip(likelihood.terms, curvature.T, strict=True)
-        if not (c > 0).any()
+        term for term, c in zip(likelihood.terms, curvature.T, strict=True) if not (c > 0).any()
     ]
     if flat:
         raise ValueError(
@@ -349,4 +322,4 @@ def _check_curvature(likelihood: Likelihood, hessians: Tensor, label: str) -> No
 
 def _same(a: Tensor, b: Tensor) -> bool:
     """Equal up to rounding, entry by entry, so that the units of t do not matter."""
-    return bool(torch.isclose(a, b, rtol=1e-7, atol=0.0).all())
+    return bool(torch.isclose(a, b, rtol=1e-7, atol=0.0, equal_nan=True).all())

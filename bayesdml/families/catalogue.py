@@ -17,16 +17,7 @@ from torch.special import log_ndtr
 
 from . import distributions as safe
 from .family import LATENT_OUTCOME, LOG_MEAN, LOG_SCALE, OUTCOME, builtin
-from .support import (
-    BINARY,
-    COUNT,
-    NON_NEGATIVE,
-    OPEN_UNIT,
-    POSITIVE,
-    REAL,
-    UNIT,
-    Support,
-)
+from .support import BINARY, COUNT, NON_NEGATIVE, OPEN_UNIT, POSITIVE, REAL, UNIT, Support
 
 # Real outcomes
 
@@ -61,29 +52,18 @@ def gumbel(eta: Tensor, spread: Tensor) -> Distribution:
 
 
 def _between_limits(lower: float | None, upper: float | None) -> Support:
-    low, high = (
-        -math.inf if lower is None else lower,
-        math.inf if upper is None else upper,
-    )
+    low, high = (-math.inf if lower is None else lower, math.inf if upper is None else upper)
     if not low < high:
-        raise ValueError(
-            f"Family 'tobit' needs lower < upper; got {lower} and {upper}."
-        )
+        raise ValueError(f"Family 'tobit' needs lower < upper; got {lower} and {upper}.")
     if math.isinf(low) and math.isinf(high):
-        raise ValueError(
-            "Family 'tobit' needs a lower or an upper limit; with none use 'normal'."
-        )
+        raise ValueError("Family 'tobit' needs a lower or an upper limit; with none use 'normal'.")
     limits = f"[{low:g}, {high:g}], which families.tobit(lower=, upper=) sets"
     return Support(f"outcomes within its limits {limits}", low, high)
 
 
 @builtin(_between_limits, LATENT_OUTCOME)
 def tobit(
-    eta: Tensor,
-    spread: Tensor,
-    *,
-    lower: float | None = 0.0,
-    upper: float | None = None,
+    eta: Tensor, spread: Tensor, *, lower: float | None = 0.0, upper: float | None = None
 ) -> Distribution:
     """Normal(η, scale), recorded as the limit when beyond it. None removes a limit."""
     # Censoring hides much of the latent spread, hence the wider prior.
@@ -93,13 +73,9 @@ def tobit(
 
 def _any_real(tau: float | None, smoothing: float | None) -> Support:
     if tau is None or not 0 < tau < 1:
-        raise ValueError(
-            f"Family 'quantile' needs tau strictly between 0 and 1; got {tau}."
-        )
+        raise ValueError(f"Family 'quantile' needs tau strictly between 0 and 1; got {tau}.")
     if smoothing is not None and not 0 < smoothing < math.inf:
-        raise ValueError(
-            f"Family 'quantile' needs a positive smoothing; got {smoothing}."
-        )
+        raise ValueError(f"Family 'quantile' needs a positive smoothing; got {smoothing}.")
     return REAL
 
 
@@ -126,30 +102,19 @@ def quantile_smoothing(tau: float, n: int) -> float:
 # Binary outcomes
 
 
-@builtin(
-    BINARY, "log odds", mean_only=True, affine=True, discrete=True, centre="probability"
-)
+@builtin(BINARY, "log odds", mean_only=True, affine=True, discrete=True, centre="probability")
 def logit(eta: Tensor) -> Distribution:
     """P(y = 1) = σ(η)."""
     return safe.Bernoulli(eta, logsigmoid)
 
 
-@builtin(
-    BINARY,
-    "probit index",
-    mean_only=True,
-    affine=True,
-    discrete=True,
-    centre="probability",
-)
+@builtin(BINARY, "probit index", mean_only=True, affine=True, discrete=True, centre="probability")
 def probit(eta: Tensor) -> Distribution:
     """P(y = 1) = Φ(η)."""
     return safe.Bernoulli(eta, log_ndtr)
 
 
-@builtin(
-    COUNT, "log odds", mean_only=True, affine=True, discrete=True, centre="proportion"
-)
+@builtin(COUNT, "log odds", mean_only=True, affine=True, discrete=True, centre="proportion")
 def binomial(eta: Tensor, trials: Tensor) -> Distribution:
     """y successes out of `trials`, each with probability σ(η)."""
     return safe.Binomial(trials, logits=eta)
@@ -240,15 +205,7 @@ def weibull(eta: Tensor) -> Distribution:
 # Choices
 
 
-@builtin(
-    COUNT,
-    "utility",
-    mean_only=True,
-    affine=True,
-    discrete=True,
-    choice=True,
-    centre="share",
-)
+@builtin(COUNT, "utility", mean_only=True, affine=True, discrete=True, choice=True, centre="share")
 def multinomial(eta: Tensor, available: Tensor) -> Distribution:
     """Conditional logit: shares ∝ exp(ηⱼ) over the available alternatives (McFadden 1974)."""
     return safe.Choice(logits=eta.masked_fill(~available, -math.inf))

@@ -16,18 +16,13 @@ from typing import Any
 
 import pyro.distributions as dist
 import torch
+from scipy.special import gammaincinv
 from torch import Tensor
 from torch.distributions import constraints, kl_divergence, register_kl
 from torch.nn.functional import logsigmoid
 from torch.special import log_ndtr, ndtri
 
-from .numerics import (
-    gamma_log_survival,
-    log1mexp,
-    ndtr,
-    normal_log_pdf,
-    probability_nodes,
-)
+from .numerics import gamma_log_survival, log1mexp, ndtr, normal_log_pdf, probability_nodes
 
 Shape = Any  # torch accepts a Size, a tuple or a list
 
@@ -39,7 +34,7 @@ class Elementwise(dist.TorchDistribution):
 
     def __init__(self, **parameters: Tensor) -> None:
         values = torch.broadcast_tensors(*parameters.values())
-        vars(self).update(zip(parameters, values, strict=True))
+        self.__dict__.update(zip(parameters, values, strict=True))
         self._like = values[0]
         super().__init__(values[0].shape, validate_args=False)
 
@@ -107,13 +102,9 @@ class Gumbel(Elementwise):
 class StudentT(dist.StudentT):
     def quadrature(self) -> tuple[Tensor, Tensor]:
         """The trapezoid rule in asinh(z), where the polynomial tails decay exponentially."""
-        grid = torch.linspace(
-            -3.0, 3.0, 12, dtype=self.loc.dtype, device=self.loc.device
-        )
+        grid = torch.linspace(-3.8, 3.8, 17, dtype=self.loc.dtype, device=self.loc.device)
         grid = grid.view(-1, *[1] * self.loc.ndim)
-        log_weights = (
-            grid.cosh().log() - (self.df + 1) / 2 * (grid.sinh() ** 2 / self.df).log1p()
-        )
+        log_weights = grid.cosh().log() - (self.df + 1) / 2 * (grid.sinh() ** 2 / self.df).log1p()
         return self.loc + self.scale * grid.sinh(), log_weights.softmax(0)
 
 
@@ -123,8 +114,7 @@ class ShiftedGamma(dist.TransformedDistribution):
     def __init__(self, concentration: float, rate: float, shift: float) -> None:
         self.shift = shift
         super().__init__(
-            dist.Gamma(concentration, rate),
-            [dist.transforms.AffineTransform(shift, 1.0)],
+            dist.Gamma(concentration, rate), [dist.transforms.AffineTransform(shift, 1.0)]
         )
 
     @property
@@ -148,9 +138,7 @@ class CensoredNormal(Elementwise):
         super().__init__(loc=loc, scale=scale)
         self.lower, self.upper = lower, upper
         # Each limit, with the direction in which the latent variable passes it.
-        self._limits = [
-            (c, side) for c, side in ((lower, -1), (upper, 1)) if c is not None
-        ]
+        self._limits = [(c, side) for c, side in ((lower, -1), (upper, 1)) if c is not None]
 
     def _overshoot(self, limit: float, side: int) -> Tensor:
         return side * (self.loc - limit) / self.scale
@@ -173,9 +161,7 @@ class CensoredNormal(Elementwise):
     def log_prob(self, value: Tensor) -> Tensor:
         result = normal_log_pdf((value - self.loc) / self.scale) - self.scale.log()
         for limit, side in self._limits:
-            result = torch.where(
-                value == limit, log_ndtr(self._overshoot(limit, side)), result
-            )
+            result = torch.where(value == limit, log_ndtr(self._overshoot(limit, side)), result)
         return result
 
     def log_survival(self, value: Tensor) -> Tensor:
@@ -191,15 +177,11 @@ class CensoredNormal(Elementwise):
 
     def quadrature(self) -> tuple[Tensor, Tensor]:
         """Each limit with its exact mass, and a Gauss rule between them."""
-        mass = {
-            side: ndtr(self._overshoot(limit, side)) for limit, side in self._limits
-        }
+        mass = {side: ndtr(self._overshoot(limit, side)) for limit, side in self._limits}
         between = (1 - sum(mass.values(), torch.zeros_like(self.loc))).relu()
         levels, weights = probability_nodes(self.loc, 7)
         inner = self.icdf(mass.get(-1, 0.0) + between * levels)
-        limits = torch.stack(
-            [torch.full_like(self.loc, limit) for limit, _ in self._limits]
-        )
+        limits = torch.stack([torch.full_like(self.loc, limit) for limit, _ in self._limits])
         masses = torch.stack(list(mass.values()))
         return torch.cat([inner, limits]), torch.cat([between * weights, masses])
 
@@ -213,9 +195,7 @@ class ExtendedLogF(Elementwise):
 
     support = constraints.real
 
-    def __init__(
-        self, loc: Tensor, scale: Tensor, tau: float, smoothing: float
-    ) -> None:
+    def __init__(self, loc: Tensor, scale: Tensor, tau: float, smoothing: float) -> None:
         super().__init__(loc=loc, scale=scale)
         self.tau, self.smoothing = tau, smoothing
         self._shapes = (smoothing * (1 - tau), smoothing * tau)
@@ -227,9 +207,7 @@ class ExtendedLogF(Elementwise):
 
     def log_prob(self, value: Tensor) -> Tensor:
         a, b = self._shapes
-        constant = (
-            math.log(a + b) + math.lgamma(a) + math.lgamma(b) - math.lgamma(a + b)
-        )
+        constant = math.log(a + b) + math.lgamma(a) + math.lgamma(b) - math.lgamma(a + b)
         w = (value - self.loc) / (self.scale * self.smoothing)
         return a * w + self.smoothing * logsigmoid(-w) - self.scale.log() - constant
 
@@ -270,14 +248,8 @@ class Binomial(dist.Binomial):
 
     def log_prob(self, value: Tensor) -> Tensor:
         failures = self.total_count - value
-        ways = (
-            (self.total_count + 1).lgamma()
-            - (value + 1).lgamma()
-            - (failures + 1).lgamma()
-        )
-        return (
-            ways + value * logsigmoid(self.logits) + failures * logsigmoid(-self.logits)
-        )
+        ways = (self.total_count + 1).lgamma() - (value + 1).lgamma() - (failures + 1).lgamma()
+        return ways + value * logsigmoid(self.logits) + failures * logsigmoid(-self.logits)
 
 
 class Beta(Elementwise):
@@ -341,15 +313,11 @@ class InflatedBeta(Elementwise):
         at_end = (value == 0) | (value == 1)
         # The unused branch still gets a gradient, so it must be finite.
         between = self.log_inner + self.inner.log_prob(torch.where(at_end, 0.5, value))
-        return torch.where(
-            at_end, torch.where(value == 0, self.log_zero, self.log_one), between
-        )
+        return torch.where(at_end, torch.where(value == 0, self.log_zero, self.log_one), between)
 
     def sample(self, sample_shape: Shape = ()) -> Tensor:
         uniform = self.uniform(sample_shape)
-        draws = torch.where(
-            uniform < self.log_zero.exp(), 0.0, self.inner.sample(sample_shape)
-        )
+        draws = torch.where(uniform < self.log_zero.exp(), 0.0, self.inner.sample(sample_shape))
         return torch.where(1 - uniform < self.log_one.exp(), 1.0, draws)
 
 
@@ -358,8 +326,7 @@ def _kl_inflated_beta(p: InflatedBeta, q: InflatedBeta) -> Tensor:
     return (
         p.log_zero.exp() * (p.log_zero - q.log_zero)
         + p.log_one.exp() * (p.log_one - q.log_one)
-        + p.log_inner.exp()
-        * (p.log_inner - q.log_inner + kl_divergence(p.inner, q.inner))
+        + p.log_inner.exp() * (p.log_inner - q.log_inner + kl_divergence(p.inner, q.inner))
     )
 
 
@@ -375,20 +342,12 @@ class Kumaraswamy(Elementwise):
     def mean(self) -> Tensor:
         """b·B(1 + 1/a, b)."""
         first = 1 + 1 / self.a
-        return (
-            first.lgamma() + (1 + self.b).lgamma() - (first + self.b).lgamma()
-        ).exp()
+        return (first.lgamma() + (1 + self.b).lgamma() - (first + self.b).lgamma()).exp()
 
     def log_prob(self, value: Tensor) -> Tensor:
         log_y = value.log()
         log_power = self.a * log_y
-        return (
-            self.log_a
-            + self.b.log()
-            + log_power
-            - log_y
-            + (self.b - 1) * log1mexp(log_power)
-        )
+        return self.log_a + self.b.log() + log_power - log_y + (self.b - 1) * log1mexp(log_power)
 
     def log_survival(self, value: Tensor) -> Tensor:
         return self.b * log1mexp(self.a * value.log())
@@ -413,9 +372,7 @@ class Poisson(Elementwise):
         return value * self.eta - self.mean - (value + 1).lgamma()
 
     def sample(self, sample_shape: Shape = ()) -> Tensor:
-        return torch.poisson(
-            self.mean.detach().expand(self._extended_shape(sample_shape))
-        )
+        return torch.poisson(self.mean.detach().expand(self._extended_shape(sample_shape)))
 
 
 class ZeroInflatedPoisson(Elementwise):
@@ -435,9 +392,7 @@ class ZeroInflatedPoisson(Elementwise):
         return (self.log_active + self.eta).exp()
 
     def log_prob(self, value: Tensor) -> Tensor:
-        return torch.where(
-            value == 0, self.log_zero, self.log_active + self.count.log_prob(value)
-        )
+        return torch.where(value == 0, self.log_zero, self.log_active + self.count.log_prob(value))
 
     def sample(self, sample_shape: Shape = ()) -> Tensor:
         active = self.uniform(sample_shape) < self.log_active.exp()
@@ -458,18 +413,16 @@ class Gamma(dist.Gamma):
     def log_survival(self, value: Tensor) -> Tensor:
         return gamma_log_survival(self.concentration, self.rate * value)
 
-    def quadrature(self) -> tuple[Tensor, Tensor]:
-        """The trapezoid rule in log y, on a grid stretched towards the long left tail."""
-        shape = self.concentration
-        grid = torch.linspace(-2.0, 2.0, 16, dtype=shape.dtype, device=shape.device)
-        grid = grid.view(-1, *[1] * shape.ndim)
-        width, stretch = 1.7 * (shape + 0.5).rsqrt(), 1.5 / shape
-        log_ratio = width * grid - stretch * ((-grid).expm1() + grid).where(
-            grid < 0, 0.0
-        )
-        step = width + stretch * (-grid).expm1().relu()
-        log_weights = shape * (log_ratio - log_ratio.exp()) + step.log()
-        return self.mean * log_ratio.exp(), log_weights.softmax(0)
+    def icdf(self, value: Tensor) -> Tensor:
+        shape, level = torch.broadcast_tensors(self.concentration, value)
+        x = shape.new_tensor(gammaincinv(shape.numpy(force=True), level.numpy(force=True)))
+        if torch.is_grad_enabled() and (shape.requires_grad or level.requires_grad):
+            # Newton steps from the root do not move it, and two of them carry its derivatives.
+            for _ in range(2):
+                log_tail = gamma_log_survival(shape, x)
+                log_hazard = (shape - 1) * x.log() - x - shape.lgamma() - log_tail
+                x = x + (log_tail - (-level).log1p()) / log_hazard.exp()
+        return x / self.rate
 
 
 class LogNormal(dist.LogNormal):

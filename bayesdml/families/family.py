@@ -65,18 +65,13 @@ class Family:
             for name, parameter in inspect.signature(self.function).parameters.items()
             if parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
             and name not in self.options
-            and (
-                parameter.default is parameter.empty or name in ("eta", *DATA_ARGUMENTS)
-            )
+            and (parameter.default is parameter.empty or name in ("eta", *DATA_ARGUMENTS))
         )
 
     @functools.cached_property
     def indices(self) -> tuple[str, ...]:
         """`eta`, then each further index; all have their own intercept and slopes."""
-        return (
-            "eta",
-            *(a for a in self.arguments if a not in ("eta", *DATA_ARGUMENTS)),
-        )
+        return ("eta", *(a for a in self.arguments if a not in ("eta", *DATA_ARGUMENTS)))
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         # A built-in's function is hidden behind its factory, so it travels by name.
@@ -114,17 +109,11 @@ def builtin(
                 given = signature.bind(*args, **kwargs)
             except TypeError as error:
                 valid = ", ".join(signature.parameters) or "none"
-                raise ValueError(
-                    f"Family '{name}': {error}. Its options: {valid}."
-                ) from None
+                raise ValueError(f"Family '{name}': {error}. Its options: {valid}.") from None
             given.apply_defaults()
-            options = {
-                k: None if v is None else float(v) for k, v in given.arguments.items()
-            }
+            options = {k: None if v is None else float(v) for k, v in given.arguments.items()}
             outcomes = support if isinstance(support, Support) else support(**options)
-            return Family(
-                name, function, outcomes, link, options=options, builtin=True, **facts
-            )
+            return Family(name, function, outcomes, link, options=options, builtin=True, **facts)
 
         make.__signature__ = signature  # type: ignore[attr-defined]
         BUILTINS[name] = make
@@ -140,9 +129,7 @@ def resolve(family: str | Family | Callable[..., Any], **options: Any) -> Family
             return family
         if family.builtin:
             return resolve(family.name, **{**family.options, **options})
-        raise ValueError(
-            f"Family '{family.name}' is already built and takes no further options."
-        )
+        raise ValueError(f"Family '{family.name}' is already built and takes no further options.")
     if isinstance(family, str):
         name = re.sub(r"[\s_-]+", "_", family.strip().lower())
         name = _ALIASES.get(name, name)
@@ -166,23 +153,15 @@ def resolve(family: str | Family | Callable[..., Any], **options: Any) -> Family
     return Family(name, family, choice="available" in arguments, options=options)
 
 
-def from_loss(
-    loss: Callable[[Tensor, Tensor, Tensor], Tensor], theta_dim: int
-) -> Family:
+def from_loss(loss: Callable[[Tensor, Tensor, Tensor], Tensor], theta_dim: int) -> Family:
     """A family from a twice-differentiable loss ℓ(y, t, θ).
 
     The loss sees y (n,), t (n,) for one treatment or else (n, D), and θ (n, theta_dim), and
     returns (n,). Its parameters are named "theta0", "theta1" and so on.
     """
     if not callable(loss):
-        raise TypeError(
-            f"loss must be a function of (y, t, theta), not {type(loss).__name__}."
-        )
-    if (
-        isinstance(theta_dim, bool)
-        or not hasattr(theta_dim, "__index__")
-        or theta_dim < 1
-    ):
+        raise TypeError(f"loss must be a function of (y, t, theta), not {type(loss).__name__}.")
+    if isinstance(theta_dim, bool) or not hasattr(theta_dim, "__index__") or theta_dim < 1:
         raise ValueError(
             f"theta_dim must be the loss's number of parameters, 1 or more; got {theta_dim!r}."
         )

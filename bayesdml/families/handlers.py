@@ -13,19 +13,22 @@ from torch.distributions import Distribution
 
 
 class AnswerSamples(Messenger):
-    """Answer each `pyro.sample(name, prior)` with `answer(name, prior)`, unseen by outer handlers."""
+    """Answer each `pyro.sample` with `answer(name, prior)`, unseen by outer handlers."""
 
     def __init__(self, answer: Callable[[str, Any], Tensor]) -> None:
         super().__init__()
         self.answer = answer
 
     def _pyro_sample(self, msg: Any) -> None:
+        msg["stop"] = True
+        if msg["infer"].get("_deterministic"):
+            return
         if msg["is_observed"]:
             raise ValueError(
                 f"The family observes the site '{msg['name']}'. It should only sample its global "
                 "parameters and return the outcome's distribution."
             )
-        msg.update(value=self.answer(msg["name"], msg["fn"]), done=True, stop=True)
+        msg.update(value=self.answer(msg["name"], msg["fn"]), done=True)
 
 
 @contextmanager

@@ -9,7 +9,7 @@ Every route is positive semi-definite. In order of preference:
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from statistics import NormalDist
 from typing import Any
@@ -18,7 +18,7 @@ import torch
 from torch import Tensor
 from torch.distributions import kl_divergence
 
-from .autodiff import RowFunction, row_gradients, row_hessians
+from .autodiff import row_gradients, row_hessians
 from .model import Model, log_survival
 from .numerics import probability_nodes
 from .rows import Rows
@@ -38,8 +38,8 @@ def expected_hessian(model: Model, inputs: Sequence[Tensor], rows: Rows) -> Tens
     exact = _from_divergence(model, law, inputs, rows)
     if exact is not None:
         return exact
-    y, weights = _outcome_nodes(law, inputs[0])
-    return _mean_outer(lambda u: model.loss(u, replace(rows, y=y)), inputs, y, weights)
+    nodes, weights = _outcome_nodes(law, inputs[0])
+    return _mean_outer(lambda u, y: model.loss(u, replace(rows, y=y)), inputs, nodes, weights)
 
 
 def censored_information(
@@ -48,7 +48,7 @@ def censored_information(
     """∫ G(y) f(y) ∇log h ∇log hᵀ dy, with h the hazard (Efron and Johnstone 1990).
 
     G(y) = P(C ≥ y) is the Kaplan–Meier estimate from `censoring`, so censoring times are
-    integrated over exactly and are taken not to depend on T or X.
+    integrated over, not drawn, and are taken not to depend on T or X.
     """
     times, uncensored_beyond = censoring_survival(censoring)
     law, like = model.law(inputs, rows), inputs[0]
@@ -57,16 +57,16 @@ def censored_information(
         ends = uncensored_beyond[-1] == 0
         reach = -log_survival(law, times[-1]).expm1() if ends else torch.ones_like(like)
         levels, weights = probability_nodes(like, CENSORED_NODES)
-        y, weights = law.icdf(reach * levels), reach * weights
+        nodes, weights = law.icdf(reach * levels), reach * weights
     except NotImplementedError:
-        y, weights = _outcome_nodes(law, like)
-    weights = weights * uncensored_beyond[torch.searchsorted(times, y.contiguous())]
+        nodes, weights = _outcome_nodes(law, like)
+    weights = weights * uncensored_beyond[torch.searchsorted(times, nodes.contiguous())]
 
-    def log_hazard(u: Sequence[Tensor]) -> Tensor:
+    def log_hazard(u: Sequence[Tensor], y: Tensor) -> Tensor:
         varied = model.law(u, rows)
         return varied.log_prob(y) - log_survival(varied, y)
 
-    return _mean_outer(log_hazard, inputs, y, weights)
+    return _mean_outer(log_hazard, inputs, nodes, weights)
 
 
 def censoring_survival(rows: Rows) -> tuple[Tensor, Tensor]:
@@ -99,9 +99,7 @@ def quantile_information(
     zeros = [torch.zeros_like(pooled.outcome) for _ in inputs]
     hessian = row_hessians(lambda u: unit_scale.loss(u, pooled), zeros)[2].mean(0)
     values, vectors = torch.linalg.eigh(hessian)
-    hessian = (
-        vectors * values.abs()
-    ) @ vectors.mT  # residuals far off centre make it indefinite
+    hessian = (vectors * values.abs()) @ vectors.mT  # residuals far off centre make it indefinite
     scale = model.law(inputs, rows).scale
     units = torch.stack([1 / scale, torch.ones_like(scale)][: len(inputs)], -1)
     return units.unsqueeze(-1) * hessian * units.unsqueeze(-2)
@@ -113,23 +111,18 @@ def _at_mean(model: Model, law: Any, inputs: Sequence[Tensor], rows: Rows) -> Te
     hessian = row_hessians(lambda u: model.loss(u, typical), inputs)[2]
     if model.globals:
         count = model.layout.index_count
-        y = law.sample((DRAWS_FOR_GLOBALS,))
         hessian[..., count:, count:] = _mean_outer(
-            lambda u: model.loss([*inputs[:count], *u], replace(rows, y=y)),
+            lambda u, y: model.loss([*inputs[:count], *u], replace(rows, y=y)),
             inputs[count:],
-            y,
+            law.sample((DRAWS_FOR_GLOBALS,)),
             1 / DRAWS_FOR_GLOBALS,
         )
     return hessian
 
 
-def _from_divergence(
-    model: Model, law: Any, inputs: Sequence[Tensor], rows: Rows
-) -> Tensor | None:
+def _from_divergence(model: Model, law: Any, inputs: Sequence[Tensor], rows: Rows) -> Tensor | None:
     try:
-        hessian = row_hessians(
-            lambda u: kl_divergence(law, model.law(u, rows)), inputs
-        )[2]
+        hessian = row_hessians(lambda u: kl_divergence(law, model.law(u, rows)), inputs)[2]
     except NotImplementedError:
         return None
     # Some of torch's formulas have a kink at p = p₀ or overflow, which shows on the diagonal.
@@ -149,13 +142,16 @@ def _outcome_nodes(law: Any, like: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _mean_outer(
-    function: RowFunction, inputs: Sequence[Tensor], y: Tensor, weights: Tensor | float
+    function: Callable[[Sequence[Tensor], Tensor], Tensor],
+    inputs: Sequence[Tensor],
+    nodes: Tensor,
+    weights: Tensor | float,
 ) -> Tensor:
-    """Σ_q w_q ∇f ∇fᵀ over the leading axis of the outcomes `y` at which f is evaluated."""
-    scores = row_gradients(function, [u.expand_as(y) for u in inputs])
-    # A far node can round onto the edge of the support, where the score is undefined.
-    scores = scores.movedim(-1, 0).contiguous().nan_to_num_(0.0, 0.0, 0.0)
-    weighted = scores * weights
-    return torch.stack([(score * weighted).sum(1) for score in scores]).movedim(
-        (0, 1), (-2, -1)
-    )
+    """Σ_q w_q ∇f ∇fᵀ for f(inputs, y_q), one node at a time so that memory stays small."""
+    total = nodes.new_zeros(len(inputs), len(inputs), *inputs[0].shape)
+    for y, weight in zip(nodes, torch.ones_like(nodes) * weights, strict=True):
+        score = row_gradients(lambda u: function(u, y), inputs)  # noqa: B023 (called at once)
+        # A far node can round onto the edge of the support, where the score is undefined.
+        score = score.movedim(-1, 0).contiguous().nan_to_num_(0.0, 0.0, 0.0)
+        total.addcmul_(score.unsqueeze(1), score * weight)
+    return total.movedim((0, 1), (-2, -1))

@@ -29,7 +29,7 @@ class Layout:
 
     def inputs(self, phi: Tensor, rows: Rows) -> list[Tensor]:
         """The indices and then the unconstrained globals, broadcast to one shape (..., n)."""
-        return list(torch.broadcast_tensors(*phi.unbind(-1), rows.t[..., 0])[:-1])
+        return _broadcast_over_rows(phi.unbind(-1), rows)
 
     def pull_gradient(self, gradient: Tensor, rows: Rows) -> Tensor:
         """(..., n, U) in the inputs to (..., n, P) in φ."""
@@ -53,11 +53,7 @@ class ScalarIndices(Layout):
             indices.append(index)
         if rows.offset is not None:
             indices[0] = indices[0] + rows.offset
-        return list(
-            torch.broadcast_tensors(
-                *indices, *columns, rows.t.new_empty(rows.t.shape[:-1])
-            )
-        )[:-1]
+        return _broadcast_over_rows([*indices, *columns], rows)
 
     def pull_gradient(self, gradient: Tensor, rows: Rows) -> Tensor:
         return self._pull(gradient, rows.t)
@@ -91,11 +87,13 @@ class Utilities(Layout):
         return self._pull(self._pull(hessian, rows.t).mT, rows.t)
 
     def _pull(self, values: Tensor, t: Tensor) -> Tensor:
-        utilities, others = (
-            values[..., : self.index_count],
-            values[..., self.index_count :],
-        )
+        utilities, others = (values[..., : self.index_count], values[..., self.index_count :])
         return torch.cat([utilities[..., 1:], utilities @ t, others], -1)
+
+
+def _broadcast_over_rows(inputs: Sequence[Tensor], rows: Rows) -> list[Tensor]:
+    one_per_row = rows.t.new_empty(()).expand(rows.t.shape[:-1])
+    return list(torch.broadcast_tensors(*inputs, one_per_row)[:-1])
 
 
 def scalar_indices(indices: Sequence[str], treatments: Sequence[str]) -> Layout:
@@ -103,14 +101,9 @@ def scalar_indices(indices: Sequence[str], treatments: Sequence[str]) -> Layout:
     intercept_of: list[tuple[int, int] | None] = []
     for index in indices:
         prefix = "" if index == "eta" else f"{index}:"
-        intercept_of += [
-            None,
-            *((len(terms), column) for column in range(len(treatments))),
-        ]
+        intercept_of += [None, *((len(terms), column) for column in range(len(treatments)))]
         terms += [prefix + term for term in ("Intercept", *treatments)]
-    slopes = tuple(
-        i for i, intercept in enumerate(intercept_of) if intercept is not None
-    )
+    slopes = tuple(i for i, intercept in enumerate(intercept_of) if intercept is not None)
     return ScalarIndices(tuple(terms), slopes, tuple(intercept_of), len(indices))
 
 
@@ -122,6 +115,4 @@ def utilities(alternatives: Sequence[str], attributes: Sequence[str]) -> Layout:
 
 def loss_parameters(theta_dim: int) -> Layout:
     terms = tuple(f"theta{i}" for i in range(theta_dim))
-    return Layout(
-        terms, tuple(range(1, theta_dim)) or (0,), (None,) * theta_dim, theta_dim
-    )
+    return Layout(terms, tuple(range(1, theta_dim)) or (0,), (None,) * theta_dim, theta_dim)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import torch
@@ -17,9 +18,7 @@ from .model import Global, Model, Observed, log_survival
 from .rows import Rows
 from .start import constant_start
 
-_WITH_QUANTILES = (
-    "normal, logistic_noise, gumbel, tobit, kumaraswamy, lognormal and weibull"
-)
+_WITH_QUANTILES = "normal, logistic_noise, gumbel, tobit, kumaraswamy, gamma, lognormal and weibull"
 
 
 @dataclass(frozen=True)
@@ -98,27 +97,28 @@ class Likelihood:
         return self.model.loss(self._inputs(phi, rows), rows)
 
     def mean(self, phi: Tensor, rows: Rows) -> Tensor:
-        """The `centre` of the outcome, (..., n), or shares (..., n, J). Durations are uncensored."""
+        """The outcome's `centre`, (..., n), or shares (..., n, J). Durations are uncensored."""
         self._refuse_loss("mean outcome")
         if self.centre == "proportion":
             rows = replace(rows, trials=phi.new_ones(()))
         law = self.model.law(self._inputs(phi, rows), rows)
-        try:
-            return law.probs if self.family.choice else law.mean
-        except NotImplementedError:
+        mean = None
+        with suppress(NotImplementedError):
+            mean = law.probs if self.family.choice else law.mean
+        # torch reports a mean that does not exist, such as the Cauchy's, as NaN.
+        if mean is None or (not self.family.builtin and mean.isnan().any()):
             raise ValueError(
-                f"Family '{self.family.name}' has no mean outcome: the {type(law).__name__} that "
-                "it returns does not define `mean`."
-            ) from None
+                f"Family '{self.family.name}' has no mean outcome: the `mean` of the "
+                f"{type(law).__name__} that it returns is missing or NaN."
+            )
+        return mean
 
     def quantile(self, phi: Tensor, rows: Rows, q: float | Tensor) -> Tensor:
         """The outcome's q quantile, (..., n)."""
         self._refuse_quasi("quantiles")
         level = torch.as_tensor(q, dtype=phi.dtype, device=phi.device)
         if not ((level > 0) & (level < 1)).all():
-            raise ValueError(
-                f"A quantile's level must be strictly between 0 and 1; got {q}."
-            )
+            raise ValueError(f"A quantile's level must be strictly between 0 and 1; got {q}.")
         try:
             with unvalidated():
                 return self.model.law(self._inputs(phi, rows), rows).icdf(level)
@@ -149,7 +149,7 @@ class Likelihood:
             except NotImplementedError:
                 raise ValueError(
                     f"Family '{self.family.name}' has no closed-form exceedance probabilities. "
-                    f"These have: the binary and count families, gamma, {_WITH_QUANTILES}."
+                    f"These have: the binary and count families, {_WITH_QUANTILES}."
                 ) from None
         return survival.where(inside, (threshold <= support.lower).to(survival))
 
@@ -168,15 +168,9 @@ class Likelihood:
     def derivatives(self, phi: Tensor, rows: Rows) -> tuple[Tensor, Tensor, Tensor]:
         """The loss (..., n), score (..., n, P) and observed Hessian (..., n, P, P), detached."""
         inputs = torch.broadcast_tensors(*self._inputs(phi, rows), rows.outcome)[:-1]
-        loss, gradient, hessian = row_hessians(
-            lambda u: self.model.loss(u, rows), inputs
-        )
+        loss, gradient, hessian = row_hessians(lambda u: self.model.loss(u, rows), inputs)
         layout = self.model.layout
-        return (
-            loss,
-            layout.pull_gradient(gradient, rows),
-            layout.pull_hessian(hessian, rows),
-        )
+        return (loss, layout.pull_gradient(gradient, rows), layout.pull_hessian(hessian, rows))
 
     @torch.no_grad()
     def information(
@@ -189,7 +183,8 @@ class Likelihood:
     ) -> Tensor | None:
         """E[Hessian | t], (..., n, P, P): free of the observed y and positive semi-definite.
 
-        None for a loss whose Hessian depends on y, since a loss gives no law to average over.
+        None where there is no law to average over: for a loss whose Hessian depends on y, and
+        for a user's distribution that cannot be sampled.
 
         Args:
             seed: For the families whose expectation is simulated.
@@ -203,22 +198,23 @@ class Likelihood:
             return self.derivatives(phi, replace(rows, y=self.outcome_free_hessian))[2]
         inputs = self._inputs(phi, rows)
         censoring = rows if censoring is None else censoring
-        with unvalidated(), seeded(seed, phi.device):
-            if self._fits_quantile:
-                expected = quantile_information(self.model, inputs, rows, residuals)
-            elif censoring.censored is not None and censoring.censored.any():
-                expected = censored_information(self.model, inputs, rows, censoring)
-            else:
-                expected = expected_hessian(self.model, inputs, rows)
+        try:
+            with unvalidated(), seeded(seed, phi.device):
+                if self._fits_quantile:
+                    expected = quantile_information(self.model, inputs, rows, residuals)
+                elif censoring.censored is not None and censoring.censored.any():
+                    expected = censored_information(self.model, inputs, rows, censoring)
+                else:
+                    expected = expected_hessian(self.model, inputs, rows)
+        except NotImplementedError:
+            return None
         return self.model.layout.pull_hessian(expected, rows)
 
     def residuals(self, phi: Tensor, rows: Rows) -> Tensor | None:
         """(y − η)/scale at the observed t if `information` has a use for it, or else None."""
         if not self._fits_quantile:
             return None
-        return (
-            (rows.outcome - self.index(phi, rows)) / self.natural(phi)["scale"]
-        ).detach()
+        return ((rows.outcome - self.index(phi, rows)) / self.natural(phi)["scale"]).detach()
 
     def start(self, rows: Rows, weights: Tensor | None = None) -> Tensor:
         """A constant φ near the data, (P,), with zero slopes, computed from these rows alone."""

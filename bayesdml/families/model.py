@@ -44,16 +44,9 @@ class Model:
     fixed: Mapping[str, float]
     spread: Tensor
 
-    def natural(
-        self, unconstrained: Sequence[Tensor], like: Tensor
-    ) -> dict[str, Tensor]:
-        free = {
-            g.name: g.transform(u)
-            for g, u in zip(self.globals, unconstrained, strict=True)
-        }
-        return free | {
-            name: like.new_tensor(v).expand_as(like) for name, v in self.fixed.items()
-        }
+    def natural(self, unconstrained: Sequence[Tensor], like: Tensor) -> dict[str, Tensor]:
+        free = {g.name: g.transform(u) for g, u in zip(self.globals, unconstrained, strict=True)}
+        return free | {name: like.new_tensor(v).expand_as(like) for name, v in self.fixed.items()}
 
     def law(self, inputs: Sequence[Tensor], rows: Rows) -> Any:
         """The uncensored distribution that the family returns. Use it under `unvalidated`."""
@@ -61,9 +54,7 @@ class Model:
             return LossDensity(self.family, torch.stack(list(inputs), -1), rows.t)
         count = self.layout.index_count
         values = self.natural(inputs[count:], inputs[0])
-        return call_family(
-            self.family, inputs[:count], rows, self.spread, lambda k, _: values[k]
-        )
+        return call_family(self.family, inputs[:count], rows, self.spread, lambda k, _: values[k])
 
     def loss(self, inputs: Sequence[Tensor], rows: Rows) -> Tensor:
         return -log_likelihood(self.law(inputs, rows), rows.outcome, rows.censored)
@@ -86,13 +77,9 @@ def call_family(
     else:
         supplied.update(zip(family.indices, indices, strict=True))
     if "trials" in family.arguments and rows.trials is None:
-        raise ValueError(
-            f"Family '{family.name}' needs trials=, each row's number of trials."
-        )
+        raise ValueError(f"Family '{family.name}' needs trials=, each row's number of trials.")
     with unvalidated(), AnswerSamples(answer):
-        return family.function(
-            **{k: supplied[k] for k in family.arguments}, **family.options
-        )
+        return family.function(**{k: supplied[k] for k in family.arguments}, **family.options)
 
 
 def log_likelihood(law: Any, y: Tensor, censored: Tensor | None) -> Tensor:
@@ -124,8 +111,13 @@ class Observed(dist.TorchDistribution):
         return log_likelihood(self.law, value, self.censored)
 
     def sample(self, sample_shape: Any = ()) -> Tensor:
-        with unvalidated():
-            return self.law.sample(torch.Size(sample_shape)).to(self._dtype)
+        try:
+            with unvalidated():
+                return self.law.sample(torch.Size(sample_shape)).to(self._dtype)
+        except NotImplementedError:
+            raise ValueError(
+                f"Simulating needs a `sample` method, and {type(self.law).__name__} has none."
+            ) from None
 
 
 class LossDensity:
@@ -141,11 +133,7 @@ class LossDensity:
         t = self.t.expand(*y.shape, -1).flatten(0, -2).squeeze(-1)
         loss = self.family.function(y.flatten(), t, theta)
         if not isinstance(loss, Tensor) or loss.shape != (len(theta),):
-            got = (
-                f"shape {tuple(loss.shape)}"
-                if isinstance(loss, Tensor)
-                else type(loss).__name__
-            )
+            got = f"shape {tuple(loss.shape)}" if isinstance(loss, Tensor) else type(loss).__name__
             raise ValueError(
                 f"The loss '{self.family.name}' must return a torch tensor with one value per "
                 f"row, shape ({len(theta)},), but returned {got}. Do not sum or average over "
@@ -154,6 +142,4 @@ class LossDensity:
         return -loss.reshape(y.shape)
 
     def sample(self, sample_shape: Any = ()) -> Tensor:
-        raise ValueError(
-            f"The loss '{self.family.name}' has no distribution to simulate from."
-        )
+        raise ValueError(f"The loss '{self.family.name}' has no distribution to simulate from.")

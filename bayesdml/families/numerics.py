@@ -31,18 +31,16 @@ def gamma_log_survival(shape: Tensor, x: Tensor) -> Tensor:
 
     Substituting s = x·exp(±w) turns the tail on the far side of x from the mean into
     x^a e^(−x) / Γ(a) · ∫₀^∞ exp(±a·w − x·(exp(±w) − 1)) dw. Its integrand falls from 1, and a
-    double-exponential rule integrates it to about eight digits.
+    double-exponential rule integrates it to five digits or more.
     """
     shape, x = torch.broadcast_tensors(shape, x)
     with torch.no_grad():
         upper = x > shape
-        grid = torch.linspace(-3.0, 3.6, 40, dtype=x.dtype, device=x.device)
+        grid = torch.linspace(-3.0, 3.6, 44, dtype=x.dtype, device=x.device)
         grid = grid.view(-1, *[1] * x.ndim)
         nodes = (grid - (-grid).exp()).exp()
         log_weights = ((grid[1] - grid[0]) * nodes * (1 + (-grid).exp())).log()
-        width = 1 / (
-            (x - shape).abs() + torch.where(upper, x.sqrt() + 1, x / (1 + x).sqrt())
-        )
+        width = 1 / ((x - shape).abs() + torch.where(upper, x.sqrt() + 1, x / (1 + x).sqrt()))
         w = torch.where(upper, width, -width) * nodes
     integral = (shape * w - x * w.expm1() + log_weights).exp().sum(0) * width
     log_tail = shape * x.log() - x - shape.lgamma() + integral.log()
@@ -55,7 +53,5 @@ def probability_nodes(like: Tensor, count: int) -> tuple[Tensor, Tensor]:
     They are Gauss–Hermite nodes mapped through Φ, which reach further into the tails than
     evenly spaced quantiles do.
     """
-    nodes, weights = (
-        like.new_tensor(v).view(-1, *[1] * like.ndim) for v in hermegauss(count)
-    )
+    nodes, weights = (like.new_tensor(v).view(-1, *[1] * like.ndim) for v in hermegauss(count))
     return ndtr(nodes), weights / weights.sum()

@@ -31,16 +31,12 @@ class Rows:
     def outcome(self) -> Tensor:
         """`y`, for the computations that cannot do without it."""
         if self.y is None:
-            raise ValueError(
-                "These rows have no outcome, and the likelihood needs one."
-            )
+            raise ValueError("These rows have no outcome, and the likelihood needs one.")
         return self.y
 
     def take(self, index: slice | Tensor) -> Rows:
         """Select rows along the first axis, so call it before `at` adds batch dimensions."""
-        return replace(
-            self, **{k: v[index] for k, v in vars(self).items() if v is not None}
-        )
+        return replace(self, **{k: v[index] for k, v in vars(self).items() if v is not None})
 
     def at(self, t: Tensor) -> Rows:
         """The same rows at other treatments, which may carry leading batch dimensions."""

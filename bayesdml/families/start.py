@@ -57,12 +57,10 @@ def constant_start(model: Model, rows: Rows, weights: Tensor | None) -> Tensor:
     phi = y.new_zeros(len(layout.terms) + len(model.globals))
     for position, values in candidates.items():
         phi[position] = values[0]
-    if model.family.theta_dim is not None:
-        # A loss may take the log of a parameter, or divide by one.
-        if not model.loss(layout.inputs(phi, sample), sample).isfinite().all():
-            phi = best(
-                torch.stack([phi.where(phi != 0, 1.0), torch.full_like(phi, 0.5)])
-            )
+    # A loss may take the log of a parameter, or divide by one.
+    is_loss = model.family.theta_dim is not None
+    if is_loss and not model.loss(layout.inputs(phi, sample), sample).isfinite().all():
+        phi = best(torch.stack([phi.where(phi != 0, 1.0), torch.full_like(phi, 0.5)]))
     order = list(candidates)
     for position in order + order[: len(model.globals)]:
         trials = phi.repeat(len(candidates[position]), 1)
@@ -98,9 +96,7 @@ def _intercept_candidates(model: Model, rows: Rows, weights: Tensor) -> Tensor:
     if link not in (OUTCOME, LATENT_OUTCOME, LOG_MEAN, LOG_SCALE):
         share = weights @ (y if rows.trials is None else y / rows.trials)
         links = torch.stack([share.logit(), torch.special.ndtri(share)])
-        groups.append(
-            torch.cat([links, _around(y.new_zeros(()), 0.75, 5)]) - weights @ offset
-        )
+        groups.append(torch.cat([links, _around(y.new_zeros(()), 0.75, 5)]) - weights @ offset)
     values = torch.cat(groups)
     values = values[values.isfinite()]
     return values if len(values) else y.new_zeros(1)

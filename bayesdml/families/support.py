@@ -82,7 +82,5 @@ def suggest_family(y: Tensor) -> str:
 
 def describe_values(values: Tensor, flagged: Tensor) -> str:
     """Count the flagged values and show a few: '3 of 200 values (such as 0, 1)'."""
-    examples = dict.fromkeys(
-        f"{v:.10g}" for v in torch.unique(values[flagged])[:3].tolist()
-    )
+    examples = dict.fromkeys(f"{v:.10g}" for v in torch.unique(values[flagged])[:3].tolist())
     return f"{int(flagged.sum())} of {flagged.numel()} values (such as {', '.join(examples)})"
