@@ -24,7 +24,8 @@ def as_column(values: Any, name: str) -> Column:
         return series.dt.to_timestamp().to_numpy()
     content = pd.api.types.infer_dtype(series, skipna=True)
     if content == "integer" and not series.hasnans:
-        return pd.to_numeric(series.to_numpy()).astype(np.int64, casting="same_kind")
+        whole = pd.to_numeric(series.to_numpy())  # stays objects only beyond 64 bits
+        return whole.astype(float) if whole.dtype == object else whole
     if content in _NUMBER_OBJECTS:
         return series.to_numpy(dtype=float, na_value=np.nan)
     if content in ("date", "datetime", "datetime64"):

@@ -56,7 +56,7 @@ def _fill_distinct(
     x = np.empty((rows, len(features)), order="F")
     kept: list[Feature] = []
     positions: dict[Feature, int] = {}
-    similar: dict[tuple[float, bytes], list[int]] = {}
+    similar: dict[tuple[int, bytes], list[int]] = {}
     for feature in features:
         column = x[:, len(kept)]
         column[:] = feature.compute(values)

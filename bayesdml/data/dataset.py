@@ -13,7 +13,7 @@ from bayesdml.data.encoder import Encoder
 from bayesdml.data.missing import describe_gaps, find_gaps
 from bayesdml.data.roles import rescale_weights
 from bayesdml.data.tables import vector_table
-from bayesdml.data.wording import unknown_column
+from bayesdml.data.wording import listed, unknown_column
 
 _ARRAYS = ("y", "t", "x", "weights", "offset", "trials", "censored", "cluster", "available", "kept")
 _TUPLES = ("terms", "covariates", "main_inputs", "alternatives", "notes")
@@ -59,8 +59,8 @@ class Dataset:
 
     def __repr__(self) -> str:
         return (
-            f"Dataset({len(self.y):,} rows, outcome={self.outcome!r}, terms={self.terms}, "
-            f"{len(self.covariates):,} covariate columns)"
+            f"Dataset({len(self.y):,} rows, outcome={self.outcome!r}, "
+            f"terms=[{listed(self.terms)}], {len(self.covariates):,} covariate columns)"
         )
 
     def take(self, rows: np.ndarray) -> "Dataset":

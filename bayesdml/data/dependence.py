@@ -96,15 +96,16 @@ def _is_function(column: np.ndarray, t: np.ndarray) -> np.ndarray:
         return consistent & ((t != np.median(t, axis=0)).sum(axis=0) >= 2 * len(distinct) + 6)
     shuffled = distinct[np.random.default_rng(0).permutation(len(distinct))]
     for at in np.flatnonzero(consistent):
-        turns, moves = _turns(distinct[:, at])
-        # A noisy threshold turns at nearly every move; a smooth curve seldom does.
-        simple = turns <= max(1, moves // 25)
-        consistent[at] = simple and _turns(shuffled[:, at])[0] >= 10 * (turns + 1)
+        turns = _turns(distinct[:, at])
+        count = np.count_nonzero(turns)
+        # Noise makes spikes, which turn twice in a row; a curve or a threshold does not.
+        spiky = (turns[1:] & turns[:-1]).any()
+        consistent[at] = not spiky and _turns(shuffled[:, at]).sum() >= 10 * (count + 1)
     return consistent
 
 
-def _turns(values: np.ndarray) -> tuple[int, int]:
-    """Count the changes of direction, and the changes of value."""
+def _turns(values: np.ndarray) -> np.ndarray:
+    """For each change of value after the first, whether it reverses the one before."""
     steps = np.diff(values)
     rising = steps[steps != 0] > 0
-    return int(np.count_nonzero(rising[1:] != rising[:-1])), len(rising)
+    return rising[1:] != rising[:-1]

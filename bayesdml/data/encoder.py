@@ -96,9 +96,11 @@ class Encoder:
         """
         if new_data is not None and x is not None:
             raise TypeError("Pass the covariates as new_data or as x=, not both.")
-        table = self._covariate_table(x if new_data is None else new_data)
+        # Without covariates, a bare array can only be the treatments.
+        names = self.x_names or (() if x is not None or t is not None else self.t_names)
+        table = _new_table(x if new_data is None else new_data, names)
         attributes = None
-        if treatments and self.order:
+        if self.order and (treatments or table is None):
             attributes, available = self._attributes(t, available)
             summary = array_table(attribute_summary(attributes), "t=")
             table = summary if table is None else join({"x": table, "t": summary})
@@ -111,18 +113,9 @@ class Encoder:
         given = {"offset": offset, "trials": trials, "available": None if self.order else available}
         table, roles = attach_roles(table, self._wanted_roles(table, given, treatments))
         rows = self._encode_table(table, roles, treatments and not self.order)
-        return rows if attributes is None else replace(rows, t=attributes, available=available)
-
-    def _covariate_table(self, data: Any) -> Table | None:
-        if data is None:
-            return None
-        if isinstance(data, pd.Series) and set(self.x_names or self.t_names) <= set(data.index):
-            data = pd.DataFrame([data.to_dict()], index=[data.name])  # one row, as from .iloc[0]
-        if isinstance(data, Mapping) and all(map(pd.api.types.is_scalar, data.values())):
-            data = {name: [value] for name, value in data.items()}
-        if is_frame(data) and not isinstance(getattr(data, "columns", None), pd.RangeIndex):
-            return frame_table(data, "new_data")
-        return array_table(_as_rows(data, "x", len(self.x_names)), "x", self.x_names)
+        return (
+            replace(rows, t=attributes, available=available) if treatments and self.order else rows
+        )
 
     def _with_treatments(self, table: Table | None, t: Any) -> Table:
         if pd.api.types.is_scalar(t):
@@ -204,6 +197,18 @@ class Encoder:
         read = {role: read_role(role, column, roles[role]) for role, column in extras.items()}
         frame = source_frame(cleaned, index, self.covariates, x)
         return NewRows(t, x, read.get("offset"), read.get("trials"), available, index, frame)
+
+
+def _new_table(data: Any, names: tuple[str, ...]) -> Table | None:
+    if data is None:
+        return None
+    if isinstance(data, pd.Series) and names and all(name in data.index for name in names):
+        data = pd.DataFrame([data.to_dict()], index=[data.name])  # one row, as from .iloc[0]
+    if isinstance(data, Mapping) and all(map(pd.api.types.is_scalar, data.values())):
+        data = {name: [value] for name, value in data.items()}
+    if is_frame(data) and not isinstance(getattr(data, "columns", None), pd.RangeIndex):
+        return frame_table(data, "new_data")
+    return array_table(_as_rows(data, "x", len(names)), "x", names)
 
 
 def _as_rows(values: Any, name: str, width: int) -> Any:

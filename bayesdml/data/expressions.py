@@ -121,7 +121,7 @@ def _operand(column: Column) -> pd.Series:
     """A private copy, in floats so that powers of integers cannot overflow."""
     if isinstance(column, pd.Categorical):
         numeric = column.categories.dtype.kind in "fiu"
-        return pd.Series(np.asarray(column, dtype=float) if numeric else column.copy())
+        return pd.Series(np.asarray(column, dtype=float) if numeric else column.as_unordered())
     return pd.Series(column.astype(float if column.dtype.kind in "fiu" else column.dtype))
 
 

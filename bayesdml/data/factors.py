@@ -55,7 +55,7 @@ def learn_factor(
         _check_levels_occur(column, expression.label)
     elif expression.code is not None:
         column = as_levels(tidy(column, expression.label))
-    if not declared and column.categories.dtype.kind == "O":
+    if not declared and column.categories.dtype.kind not in "fiub":
         check_text(expression.label, column.categories.tolist(), len(column))
     levels = level_labels(column)
     return Factor(expression, states, levels, len(levels)), column.codes

@@ -130,6 +130,12 @@ class FormulaReader:
         return column
 
     def _terms(self, text: str, dot: Sequence[str]) -> tuple[Term, ...]:
+        try:
+            return self._parse(text, dot)
+        except ValueError as error:  # the user knows the columns' names, not their aliases
+            raise ValueError(self._show_backticks(str(error))) from None
+
+    def _parse(self, text: str, dot: Sequence[str]) -> tuple[Term, ...]:
         self._named.update(filter(None, map(self._lookup, re.findall(_NAME, text))))
         if text.strip() == "1":
             return ()
@@ -149,7 +155,7 @@ class FormulaReader:
         from formulaic.errors import FormulaicError  # slow to import; array fits never need it
         from formulaic.parser import DefaultFormulaParser
 
-        shown = self._show_backticks(text).strip()
+        shown = text.strip()
         everything = " + ".join(f"_column_{self._positions[name]}_" for name in dot) or "1"
         pieces = re.split(f"({_STRING})", text)
         pieces[::2] = [_DOT.sub(f"({everything})", piece) for piece in pieces[::2]]
@@ -160,7 +166,7 @@ class FormulaReader:
         except (FormulaicError, SyntaxError) as error:
             reason = str(error).splitlines()[0]
             raise ValueError(
-                f"Cannot read {shown!r} in the formula: {self._show_backticks(reason)} Put "
+                f"Cannot read {shown!r} in the formula: {reason} Put "
                 "arithmetic inside I(), and a name with spaces or symbols in backticks."
             ) from error
         if "1" not in map(str, parsed):

@@ -202,7 +202,7 @@ def _long_cases(
 def _array_cases(request: Request, arrays: ChoiceArrays, selection: Selection, base: Any) -> _Units:
     kept, name = selection.kept, request.formula.outcome.label
     alternatives = base_first(arrays.alternatives, base)
-    order = [arrays.alternatives.index(alternative) for alternative in alternatives]
+    order = np.array([arrays.alternatives.index(alternative) for alternative in alternatives])
     chosen = read_chosen_positions(
         selection.columns[name], name, arrays.alternatives, arrays.available[kept]
     )
@@ -216,5 +216,5 @@ def _array_cases(request: Request, arrays: ChoiceArrays, selection: Selection, b
         notes=[f"The base alternative is {alternatives[0]!r}."],
         available=arrays.available[np.ix_(kept, order)],
         alternatives=alternatives,
-        order=tuple(order),
+        order=tuple(order.tolist()),
     )

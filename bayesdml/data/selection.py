@@ -5,12 +5,12 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from bayesdml.data.columns import Column, as_column, as_flags, is_missing, tidy
+from bayesdml.data.columns import Column, as_column, as_flags, is_missing, kind_of, tidy
 from bayesdml.data.formula import sources_of
 from bayesdml.data.limits import check_cells
 from bayesdml.data.missing import describe_gaps, empty_rows, find_gaps
 from bayesdml.data.request import Request
-from bayesdml.data.wording import counted
+from bayesdml.data.wording import counted, listed
 
 
 @dataclass(frozen=True)
@@ -61,6 +61,8 @@ def select_rows(request: Request, drop: bool) -> Selection:
         columns = {name: column[kept] for name, column in columns.items()}
     for name in [*sources, *([roles["alternative"]] if "alternative" in roles else [])]:
         columns[name] = tidy(columns[name], name)
+    if dated := [name for name in sources if kind_of(columns[name]) in ("dates", "durations")]:
+        notes.append(f"Dates and durations are measured in days: {listed(dated)}.")
     return Selection(columns, kept, notes)
 
 
@@ -83,5 +85,6 @@ def _check_choices_offered(
     if lost.size:
         raise ValueError(
             f"{request.roles['available']!r} leaves no alternative in "
-            f"{counted(lost.size, 'case')}, first {columns[name][codes == lost[0]][0]}. Remove them."
+            f"{counted(lost.size, 'case')}, first {columns[name][codes == lost[0]][0]}. "
+            "Remove those cases."
         )
