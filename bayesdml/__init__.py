@@ -1,0 +1,30 @@
+"""Bayesian neural structural models, with credible and debiased intervals side by side."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from bayesdml import families as families
+    from bayesdml import targets as targets
+    from bayesdml.fitting import fit as fit
+    from bayesdml.results import Fit as Fit
+
+__version__ = "0.1.0"
+
+# Names load on first use, so that importing the package does not import torch.
+_MODULES = ("families", "targets")
+_NAMES = {"fit": "fitting", "Fit": "results"}
+
+__all__ = [*_MODULES, *_NAMES]  # noqa: PLE0604
+
+
+def __getattr__(name: str) -> Any:
+    if name in _MODULES:
+        return import_module(f"bayesdml.{name}")
+    if name in _NAMES:
+        return getattr(import_module(f"bayesdml.{_NAMES[name]}"), name)
+    raise AttributeError(f"module 'bayesdml' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted(__all__)

@@ -1,0 +1,115 @@
+"""Draws of a target under the plain posterior and the one-step corrected posterior.
+
+Each draw pairs a posterior draw of θ with Dirichlet weights on the rows. The plain draw is the
+weighted mean of H, and the corrected one that of ψ (Yiu, Fong, Holmes and Rousseau 2025).
+"""
+
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from bayesdml.debias.sampling import bootstrap_inflation
+from bayesdml.estimand import Estimand, State
+from bayesdml.inference import Posterior
+from bayesdml.problem import Problem
+from bayesdml.runtime import chunks
+
+_THETA_DRAWS, _WEIGHTINGS = 500, 2
+_EXACT_ROWS, _BLOCKS = 4_000, 2_000
+_CACHED_ELEMENTS = 20_000_000
+
+
+class Bootstrap:
+    """The Dirichlet weights and score draws of one fit, which all its targets share.
+
+    A draw is split into its value at the posterior mean, on all rows, and the change that the θ
+    draw makes. The change is of order 1/√n in every row, so with many rows a sample of them
+    measures it, and random blocks of rows share a Dirichlet weight.
+    """
+
+    def __init__(self, problem: Problem, posterior: Posterior, seed: int) -> None:
+        self.problem, self.network = problem, posterior.network
+        rng = np.random.default_rng(seed)
+        draws = posterior.draws.flatten(0, 1)
+        spaced = np.linspace(0, len(draws) - 1, min(_THETA_DRAWS, len(draws))).round().astype(int)
+        # Thinning would shift the mean, which all the draws pin down better.
+        self.draws = draws[spaced] - draws[spaced].mean(0) + self.network.weights
+
+        exact = max(_EXACT_ROWS, 40 * draws.shape[1])
+        sample = np.arange(problem.n)
+        if problem.n > exact:
+            sample = np.sort(rng.choice(problem.n, exact, replace=False))
+        self.sample = torch.tensor(sample, device=problem.device)
+        self.rows = problem.rows.take(self.sample)
+        self.design = self.network.design(problem.inputs[:, self.sample])
+
+        unit = np.arange(problem.n) if problem.data.cluster is None else problem.data.cluster
+        count = int(unit.max()) + 1
+        block = rng.permutation(count) % (count if count <= exact else _BLOCKS)
+        sizes = np.bincount(block)
+        gammas = rng.standard_gamma(sizes, (len(spaced), _WEIGHTINGS, len(sizes))) / sizes
+        self.block = torch.tensor(block[unit], device=problem.device)
+        self.gammas = torch.from_numpy(gammas).to(draws)
+        sampled = self.gammas[..., self.block[self.sample]] * problem.weights[self.sample]
+        self.sample_weights = sampled / sampled.sum(-1, keepdim=True)
+        self._score_changes: dict[int, Tensor] = {}
+
+    @cached_property
+    def _phi(self) -> Tensor:
+        return self.network(self.problem.inputs)
+
+    @cached_property
+    def _score(self) -> Tensor:
+        problem, parts = self.problem, chunks(*self._phi.shape)
+        return torch.cat(
+            [problem.likelihood.score(self._phi[p], problem.rows.take(p)) for p in parts]
+        )
+
+    def _score_change(self, part: slice, phi: Tensor) -> Tensor:
+        if part.start in self._score_changes:
+            return self._score_changes[part.start]
+        change = self.problem.likelihood.score(phi, self.rows) - self._score[self.sample]
+        if len(self.draws) * change[0].numel() <= _CACHED_ELEMENTS:
+            self._score_changes[part.start] = change
+        return change
+
+    @torch.no_grad()
+    def plug_in(self, estimand: Estimand, width: int) -> Tensor:
+        """H at the posterior mean for every row, (n, width)."""
+        values = self._phi.new_empty(self.problem.n, width)
+        for part in chunks(self.problem.n, width):
+            state = State(self.problem, self._phi[part], self.problem.rows.take(part), part)
+            values[part] = estimand.moments(state)
+        return values
+
+    @torch.no_grad()
+    def draw(self, estimand: Estimand, representer: Tensor) -> tuple[Tensor, Tensor]:
+        """Plain and corrected draws of the terms, each (draws, R), given a (n, P, M)."""
+        problem, width = self.problem, representer.shape[-1]
+        centre = self.plug_in(estimand, width)
+        plain = self._weighted_mean(centre)
+        corrected = plain - self._weighted_mean((self._score[:, None] @ representer)[:, 0])
+        centre, representer = centre[self.sample], representer[self.sample]
+        for part in chunks(len(self.draws), len(self.sample) * 3):
+            phi, weights = self.design.phi(self.draws[part]), self.sample_weights[part]
+            scores = self._score_change(part, phi)
+            for p, along in enumerate(representer.unbind(1)):
+                if along.any():
+                    corrected[part] -= (weights * scores[:, None, :, p]) @ along
+            for rows in chunks(len(self.sample), len(phi) * width // 2):
+                state = State(problem, phi[:, rows], self.rows.take(rows), self.sample[rows])
+                change = weights[..., rows] @ (estimand.moments(state) - centre[rows])
+                plain[part] += change
+                corrected[part] += change
+        inflation = bootstrap_inflation(problem)
+        plain, corrected = (estimand.values(each.flatten(0, 1)) for each in (plain, corrected))
+        return plain, corrected.mean(0) + inflation * (corrected - corrected.mean(0))
+
+    def _weighted_mean(self, values: Tensor) -> Tensor:
+        weights, blocks = self.problem.weights, self.gammas.shape[-1]
+        sums = values.new_zeros(blocks, values.shape[1])
+        sums.index_add_(0, self.block, values * weights[:, None])
+        mass = torch.bincount(self.block, weights, blocks)
+        return self.gammas @ sums / (self.gammas @ mass)[..., None]

@@ -1,0 +1,108 @@
+"""Learn Λ⁻¹ from the observed Hessians, where the built Λ does not fit them.
+
+E[aᵀℓ_θθ a / 2 − h·a] is least at a = Λ⁻¹h (Chernozhukov, Newey, Quintas-Martínez and Syrgkanis
+2021). In coordinates where the built Λ is the identity, minimising it for each unit vector h
+learns a correction that serves every target. The same loss on held-out rows decides on its use.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from bayesdml.debias.curvature import Curvature
+from bayesdml.network import Activations, Wiring, train
+from bayesdml.problem import Problem
+
+_MISFIT_Z = 4.0
+_BETTER_Z = 2.0
+_MAX_PARAMETERS = 6
+
+
+@dataclass(frozen=True)
+class _RieszLoss:
+    """w (aᵀRa/2 − a_k), for whitened Hessians R (n, V, V)."""
+
+    hessians: Tensor
+    weights: Tensor
+    k: int
+    orthogonal = True
+
+    @property
+    def n_terms(self) -> int:
+        return self.hessians.shape[1]
+
+    def take(self, index: slice | Tensor) -> Self:
+        return replace(self, hessians=self.hessians[index], weights=self.weights[index])
+
+    def start(self) -> Tensor:
+        return torch.eye(self.n_terms).to(self.weights)[self.k]
+
+    def loss(self, phi: Tensor) -> Tensor:
+        return self.derivatives(phi)[0]
+
+    def derivatives(self, phi: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        bent, w = (self.hessians * phi[:, None]).sum(-1), self.weights
+        loss = 0.5 * (bent * phi).sum(1) - phi[:, self.k]
+        return w * loss, w[:, None] * (bent - self.start()), w[:, None, None] * self.hessians
+
+
+def correct(
+    problem: Problem,
+    curvature: Curvature,
+    observed: Tensor,
+    splits: list[tuple[Tensor, Tensor]],
+    distrusted: bool,
+) -> Curvature:
+    """The curvature, corrected if held-out rows prefer it.
+
+    Args:
+        observed: Each row's Hessian in the varying parameters, (n, V, V).
+        splits: The training and held-out rows of each fold.
+        distrusted: The built Λ is only a starting point, so any improvement is taken.
+    """
+    size, weights = observed.shape[1], problem.weights
+    if size > _MAX_PARAMETERS and not distrusted:
+        return curvature
+    root = torch.linalg.cholesky(curvature.inverse)
+    whitened = root.mT @ observed @ root
+    identity = torch.eye(size).to(observed)
+    # Floored rows differ from their Hessians by design, and the correction must not undo that.
+    whitened = whitened + identity - root.mT @ curvature.raw @ root
+    if not distrusted and not _misfits(problem, (whitened - identity) * weights[:, None, None]):
+        return curvature
+
+    inputs = problem.inputs
+    wiring = Wiring(
+        (tuple(range(len(inputs))),) * size, problem.wiring.curved, problem.wiring.heavy
+    )
+    learnt = torch.empty_like(whitened)
+    for used, held in splits:
+        activations = Activations(inputs[:, used])
+        for k in range(size):
+            objective = _RieszLoss(whitened[used], weights[used], k)
+            learnt[held, :, k] = train(objective, activations, wiring)[0](inputs[:, held])
+    values, vectors = torch.linalg.eigh((learnt + learnt.mT) / 2)
+    learnt = vectors * values.clamp(min=0.05)[:, None] @ vectors.mT
+
+    def held_out_loss(factor: Tensor) -> Tensor:
+        return (0.5 * factor * (whitened @ factor) - factor * identity).sum((-2, -1))
+
+    gain = weights * (held_out_loss(identity) - held_out_loss(learnt))
+    if gain.sum() <= (0.0 if distrusted else _BETTER_Z * gain.norm()):
+        return curvature
+    return replace(curvature, inverse=root @ learnt @ root.mT, learnt=True)
+
+
+def _misfits(problem: Problem, excess: Tensor) -> bool:
+    """Score tests that the excess (n, V, V) has mean zero along 1, each input and its square."""
+    excess = excess.flatten(1)
+    # A heavy tail makes the test's null law skewed, so the variance gets a pooled floor.
+    pooled = excess.square().mean(0)
+    for line in (torch.ones_like(problem.weights), *problem.inputs):
+        for probe in line, line.square() - 1:
+            noise = probe.square() @ (excess.square() + pooled) / 2
+            if ((probe @ excess).square() > _MISFIT_Z**2 * noise + 1e-12).any():
+                return True
+    return False

@@ -1,0 +1,194 @@
+"""The debiased estimate: mean(ψ) with its covariance, over one or more splits."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from bayesdml.debias import sampling
+from bayesdml.debias.crossfit import CrossFit
+from bayesdml.debias.diagnostics import REFUSE_SHARE, WIDEN_SHARE, Diagnostics, diagnose, frozen
+from bayesdml.debias.influence import Influence, influence
+from bayesdml.estimand import Estimand
+from bayesdml.problem import Problem
+
+Regime = Literal["A", "B", "C"]
+
+# Where overlap fails, θ's error is allowed a spread of this many of one row's standard errors.
+_EXTRAPOLATION_ERROR = 0.5
+
+
+@dataclass(frozen=True, eq=False)
+class Debiased:
+    """A Farrell–Liang–Misra estimate.
+
+    `estimate`, `se` and the ends of `interval` are floats for a target with one term, and Series
+    by term otherwise; `psi` is then a Series or a DataFrame. With `repeats`, `psi` is the mean
+    over splits and the other per-row values come from the first.
+
+    Attributes:
+        regime: "A" if T's law was given, "B" if the Hessian is free of θ, else "C".
+        values, covariance_matrix, influence: The estimates (R,), their covariance (R, R) and ψ
+            (n, R) as arrays.
+        freedom: Degrees of freedom of the critical value; infinite without clusters.
+        added_variance: The part of each term's variance that weak overlap and the variation
+            between splits add to that of mean(ψ).
+    """
+
+    target: str
+    terms: tuple[str, ...]
+    scale: str
+    level: float
+    regime: Regime
+    values: np.ndarray
+    covariance_matrix: np.ndarray
+    influence: np.ndarray
+    freedom: float
+    added_variance: np.ndarray
+    diagnostics: Diagnostics
+    _problem: Problem
+    _split: CrossFit
+
+    @property
+    def errors(self) -> np.ndarray:
+        """The standard errors as an array, (R,)."""
+        return np.sqrt(self.covariance_matrix.diagonal())
+
+    @property
+    def estimate(self) -> float | pd.Series:
+        return self._by_term(self.values)
+
+    @property
+    def se(self) -> float | pd.Series:
+        return self._by_term(self.errors)
+
+    @property
+    def interval(self) -> tuple[float | pd.Series, float | pd.Series]:
+        reach = sampling.critical_value(self.freedom, self.level) * self.errors
+        return self._by_term(self.values - reach), self._by_term(self.values + reach)
+
+    @property
+    def covariance(self) -> pd.DataFrame:
+        return pd.DataFrame(self.covariance_matrix, self.terms, self.terms, copy=True)
+
+    @property
+    def psi(self) -> pd.Series | pd.DataFrame:
+        """The influence function, whose weighted mean is the estimate."""
+        return self._by_row(self.influence, self.terms).squeeze("columns")
+
+    @property
+    def theta(self) -> pd.DataFrame:
+        """θ(x) of each row, from the network that never saw it."""
+        theta = frozen(self._problem.theta(self._split.phi))
+        return self._by_row(theta, self._problem.likelihood.terms)
+
+    @property
+    def fold(self) -> pd.Series:
+        return self._by_row(frozen(self._split.fold), ("fold",))["fold"]
+
+    @property
+    def Lambda(self) -> np.ndarray:
+        """Λ(x) of the varying parameters in the data's units, (n, V, V), before the floor.
+
+        With constant coefficients it is their mean Hessian, the same for every row.
+        """
+        problem, curvature = self._problem, self._split.curvature
+        among = problem.wiring.varying or problem.wiring.constant
+        matrix = curvature.raw if curvature else torch.linalg.pinv(self._split.constant_inverse)
+        back = torch.linalg.inv(problem.to_raw[among][:, among])
+        return frozen((back.T @ matrix @ back).expand(problem.n, -1, -1))
+
+    @property
+    def min_eigenvalue(self) -> float:
+        """The smallest eigenvalue of any row's `Lambda`."""
+        matrices = self.Lambda if self._split.curvature else self.Lambda[:1]
+        return float(np.linalg.eigvalsh(matrices).min())
+
+    def to_frame(self) -> pd.DataFrame:
+        lower, upper = (np.ravel(end) for end in self.interval)
+        labels = {"target": self.target, "term": self.terms, "method": "debiased"}
+        numbers = {"estimate": self.values, "se": self.errors, "lower": lower, "upper": upper}
+        return pd.DataFrame({**labels, **numbers, "scale": self.scale})
+
+    def _by_term(self, values: np.ndarray) -> float | pd.Series:
+        return float(values[0]) if len(values) == 1 else pd.Series(values, self.terms, copy=True)
+
+    def _by_row(self, values: np.ndarray, columns: tuple[str, ...]) -> pd.DataFrame:
+        return pd.DataFrame(values, self._problem.data.index, list(columns), copy=True)
+
+
+def debias(
+    problem: Problem, splits: Sequence[CrossFit], estimand: Estimand, level: float, known: bool
+) -> tuple[Debiased, Tensor]:
+    """The estimate, and the representer a (n, P, M) averaged over the splits.
+
+    Over splits the estimate is the mean, and the covariance the mean of each split's plus the
+    covariance between them (Chernozhukov et al. 2018, section 3.4).
+    """
+    representer, rest = _one_split(problem, splits[0], estimand)
+    results = [rest]
+    for split in splits[1:]:
+        further, rest = _one_split(problem, split, estimand)
+        representer += further
+        results.append(rest)
+    psis, plug_ins, allowances, shares = (torch.stack(each) for each in zip(*results, strict=True))
+    share = float(shares.mean())
+    if share > REFUSE_SHARE:
+        raise ValueError(
+            f"Overlap fails for target '{estimand.name}': {share:.0%} of it rests on rows where "
+            f"the covariates all but determine {', '.join(problem.data.terms)} or the outcome, so "
+            "no interval would be honest. Ask for the target 'overlap', which weights rows by "
+            "their information, or restrict the data to rows where the treatment varies."
+        )
+    estimates = problem.weights @ psis / problem.n
+    between = estimates - estimates.mean(0)
+    added = between.T @ between / len(splits)
+    if share > WIDEN_SHARE:
+        added = added + allowances.mean(0).square().diag()
+    within = torch.stack([sampling.covariance(problem, psi) for psi in psis]).mean(0)
+    covariance, psi = within + added, psis.mean(0)
+    se = covariance.diagonal().sqrt()
+    result = Debiased(
+        estimand.name,
+        estimand.terms,
+        estimand.scale,
+        level,
+        "A" if known else "B" if problem.likelihood.theta_free_hessian else "C",
+        frozen(estimates.mean(0)),
+        frozen(covariance),
+        frozen(psi),
+        sampling.degrees_of_freedom(problem),
+        frozen(added.diagonal()),
+        diagnose(problem, splits[0], estimand, psi, plug_ins.mean(0), se, share),
+        problem,
+        splits[0],
+    )
+    return result, representer.div_(len(splits))
+
+
+def _one_split(
+    problem: Problem, split: CrossFit, estimand: Estimand
+) -> tuple[Tensor, tuple[Tensor, Tensor, Tensor, Tensor]]:
+    """a; then ψ of the terms by the delta method, their plug-in, allowance and uncorrected share."""
+    found: Influence = influence(problem, split, estimand)
+    share = problem.weights / problem.n
+    means, psi = share @ found.psi, found.psi
+    uncorrected, exposure = share @ found.uncorrected, share @ found.exposure
+    if estimand.finish is not None:
+        jacobian = torch.autograd.functional.jacobian(estimand.finish, means)
+        psi = estimand.finish(means) + (psi - means) @ jacobian.T
+        uncorrected, exposure = jacobian.abs() @ uncorrected, jacobian.abs() @ exposure
+        if not psi.isfinite().all():
+            raise ValueError(f"Target '{estimand.name}' is not finite on this fit.")
+    allowance = uncorrected
+    if split.curvature is not None:
+        # One row's noise in whitened units: 1 for a true likelihood, but any size for a loss.
+        whitened = split.score[:, problem.wiring.varying] @ split.curvature.whitener.T
+        noise = (whitened.square().sum() / split.curvature.eigenvalues.sum()).sqrt()
+        allowance = _EXTRAPOLATION_ERROR * noise * uncorrected
+    worst = (uncorrected / exposure).nan_to_num(0.0).max()
+    return found.representer, (psi, estimand.values(share @ found.plug_in), allowance, worst)

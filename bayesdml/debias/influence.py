@@ -1,0 +1,103 @@
+"""The influence function ψ = H − a·∇ℓ of Farrell, Liang and Misra (2020), with constants.
+
+Split φ into θ(x), which varies, and constants γ. With B(x) = Λ_θθ⁻¹ Λ_θγ,
+
+    a_γ = S⁻¹ E[H_γ − Bᵀ H_θ],    a_θ(x) = Λ_θθ⁻¹ E[H_θ | x] − B(x) a_γ,
+
+where S is γ's information once θ(x) is profiled out. With no γ this is their formula, with a
+constant slope the partially linear model's, and with no θ(x) the sandwich estimator's.
+"""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from bayesdml.debias.crossfit import CrossFit
+from bayesdml.estimand import Estimand, State
+from bayesdml.problem import Problem
+from bayesdml.runtime import chunks
+
+
+@dataclass(frozen=True)
+class Influence:
+    """For M moments: H (n, M), the representer a (n, P, M) and ψ (n, M).
+
+    `uncorrected` (n, M) is the part of H_θ that the floor on Λ leaves without a correction, and
+    `exposure` (n, M) the whole of it, both as lengths in units of one typical row's information.
+    """
+
+    plug_in: Tensor
+    representer: Tensor
+    psi: Tensor
+    uncorrected: Tensor
+    exposure: Tensor
+
+
+def influence(problem: Problem, split: CrossFit, estimand: Estimand) -> Influence:
+    """Evaluate ψ for each of the estimand's moments."""
+    varying, constant = problem.wiring.varying, problem.wiring.constant
+    plug_in, representer = _moments_and_gradients(problem, split, estimand)
+    if (count := int((~(plug_in + representer.sum(1)).isfinite()).any(1).sum())) > 0:
+        raise ValueError(f"Target '{estimand.name}' is not finite on {count} rows of this fit.")
+    share = problem.weights / problem.n
+    pull = torch.tensordot(share, representer[:, constant], 1)
+    uncorrected, exposure = torch.zeros_like(plug_in), torch.zeros_like(plug_in)
+    curvature = split.curvature
+    parts = list(chunks(problem.n, representer[0].numel()))
+    if curvature is not None:
+        for part in parts:
+            weighted = curvature.coupling[part] * share[part, None, None]
+            pull -= weighted.flatten(0, 1).T @ representer[part, varying].flatten(0, 1)
+    on_constants = split.constant_inverse @ pull
+    if curvature is not None:
+        for part in parts:
+            gradient = representer[part, varying]
+            solved = curvature.inverse[part] @ gradient
+            representer[part, varying] = solved - curvature.coupling[part] @ on_constants
+            exposure[part] = (curvature.whitener @ gradient).norm(dim=1)
+            left = curvature.whitener @ (gradient - curvature.raw[part] @ solved)
+            uncorrected[part] = left.norm(dim=1) * (
+                curvature.eigenvalues[part, :1] < curvature.floor
+            )
+    representer[:, constant] = on_constants
+    representer[:, list(problem.wiring.fixed)] = 0.0
+    psi = plug_in - (split.score[:, None] @ representer)[:, 0]
+    return Influence(plug_in, representer, psi, uncorrected, exposure)
+
+
+def _moments_and_gradients(
+    problem: Problem, split: CrossFit, estimand: Estimand
+) -> tuple[Tensor, Tensor]:
+    """H (n, M), and E[∂H/∂φ | X] (n, P, M)."""
+    phi, law = split.phi, split.law if estimand.uses_treatment else None
+    probe = slice(0, 2)
+    width = estimand.moments(State(problem, phi[probe], problem.rows.take(probe), probe)).shape[-1]
+    plug_in = phi.new_empty(problem.n, width)
+    gradients = phi.new_empty(*phi.shape, width)
+    for part in chunks(problem.n, width * (law.size if law else 1)):
+        here = phi[part].clone().requires_grad_()
+        values = estimand.moments(State(problem, here, problem.rows.take(part), part))
+        plug_in[part] = values.detach()
+        if law:
+            nodes, mass = law.nodes(problem.rows, part)
+            at_nodes = estimand.moments(State(problem, here.expand(law.size, -1, -1), nodes, part))
+            values = (at_nodes * mass[..., None]).sum(0)
+        gradients[part] = row_jacobian(values.expand(len(here), -1), here)
+    return plug_in, gradients
+
+
+def row_jacobian(values: Tensor, phi: Tensor) -> Tensor:
+    """∂values[i, m]/∂phi[i, p] as (n, P, M), in min(P, M) backward passes."""
+    if not values.requires_grad:
+        return phi.new_zeros(*phi.shape, values.shape[1])
+
+    def gradient(output: Tensor, source: Tensor) -> Tensor:
+        return torch.autograd.grad(output, source, retain_graph=True, materialize_grads=True)[0]
+
+    if values.shape[1] <= phi.shape[1] + 1:
+        return torch.stack([gradient(column.sum(), phi) for column in values.T], -1)
+    # The gradient is linear in its cotangent, so differentiating it again gives forward mode.
+    cotangent = torch.zeros_like(values, requires_grad=True)
+    (pulled,) = torch.autograd.grad(values, phi, cotangent, create_graph=True)
+    return torch.stack([gradient(column.sum(), cotangent) for column in pulled.T], 1)

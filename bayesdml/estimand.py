@@ -1,0 +1,97 @@
+"""What a target is to the estimator: per-row moments H, and a smooth function of their means."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+import pandas as pd
+from torch import Tensor
+
+from bayesdml.families import Rows
+from bayesdml.problem import Problem
+
+
+@dataclass(frozen=True)
+class State:
+    """Some rows at some parameter values: all that H sees, in the data's own units.
+
+    `phi` is (..., n, P). Leading axes are posterior draws or treatment nodes, and `part` says
+    which of the problem's rows these are.
+    """
+
+    problem: Problem
+    phi: Tensor
+    rows: Rows
+    part: slice | Tensor
+
+    @cached_property
+    def theta(self) -> Tensor:
+        """θ(x), (..., n, terms)."""
+        return self.problem.theta(self.phi)
+
+    @cached_property
+    def gamma(self) -> Mapping[str, Tensor]:
+        """The global parameters by name, each (..., n)."""
+        return self.problem.likelihood.natural(self.phi)
+
+    @cached_property
+    def t(self) -> Tensor:
+        """The treatments, (..., n, D), or (..., n, J, K) for a choice."""
+        return self.rows.t + self.problem.t_centre
+
+    @cached_property
+    def columns(self) -> pd.DataFrame:
+        """The source columns of these rows."""
+        part = self.part if isinstance(self.part, slice) else self.part.cpu().numpy()
+        return self.problem.data.columns.iloc[part]
+
+    def at(self, t: Tensor) -> Rows:
+        """These rows at other treatments, for the likelihood's methods."""
+        return self.rows.at(t - self.problem.t_centre)
+
+    def mean(self, t: Tensor | None = None) -> Tensor:
+        """The mean outcome at `t`, or at the rows' own treatments."""
+        return self.problem.likelihood.mean(self.phi, self.rows if t is None else self.at(t))
+
+
+@dataclass(frozen=True)
+class Estimand:
+    """μ = finish(E[moments]), a vector with one entry per term.
+
+    Attributes:
+        moments: H, (..., n, M). Row i of it may depend on row i of the state alone.
+        finish: From means (..., M) to values (..., terms), differentiable. None is the identity.
+        scale: The units of the values, for the table.
+        uses_treatment: H reads the observed T, so H_θ has to be averaged over T given X.
+        simultaneous: Also report a band that covers all terms at once.
+        bounds: The values that μ can take.
+        extrapolated: The terms that ask about treatments outside the observed range.
+    """
+
+    name: str
+    terms: tuple[str, ...]
+    scale: str
+    moments: Callable[[State], Tensor]
+    finish: Callable[[Tensor], Tensor] | None = None
+    uses_treatment: bool = True
+    simultaneous: bool = False
+    bounds: tuple[float, float] = (-float("inf"), float("inf"))
+    extrapolated: frozenset[str] = frozenset()
+    notes: tuple[str, ...] = ()
+
+    def values(self, means: Tensor) -> Tensor:
+        return means if self.finish is None else self.finish(means)
+
+
+class Target(ABC):
+    """A question to ask of a fit."""
+
+    @abstractmethod
+    def estimand(self, state: State, inverse_curvature: Tensor | None) -> Estimand:
+        """Bind to a fit, or raise ValueError with the reason why it cannot answer.
+
+        Args:
+            state: All rows, at their out-of-fold parameters.
+            inverse_curvature: Λ(x)⁻¹ of the varying parameters, (n, V, V), if any vary.
+        """

@@ -1,0 +1,28 @@
+"""The network for θ(x): a hidden layer grown from the data, under a Bayesian output layer."""
+
+from bayesdml.network.deep import Architecture, check_architecture, deep_groups
+from bayesdml.network.inputs import InputMap, fit_inputs
+from bayesdml.network.layer import Design, Network
+from bayesdml.network.objective import Objective, WeightedLoss, expand
+from bayesdml.network.search import Group
+from bayesdml.network.training import Wiring, train
+from bayesdml.network.units import Activations, Unit, curve_tables
+
+__all__ = [
+    "Activations",
+    "Architecture",
+    "Design",
+    "Group",
+    "InputMap",
+    "Network",
+    "Objective",
+    "Unit",
+    "WeightedLoss",
+    "Wiring",
+    "check_architecture",
+    "curve_tables",
+    "deep_groups",
+    "expand",
+    "fit_inputs",
+    "train",
+]

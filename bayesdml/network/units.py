@@ -1,0 +1,106 @@
+"""Hidden units: a small graph of inputs, weighted sums, curves, steps and products."""
+
+from dataclasses import dataclass
+from functools import cache
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+REACH = 4.5
+GRID = torch.linspace(-REACH, REACH, 145, dtype=torch.float64)
+# (length scale, number of eigenfunctions) of each family of curves.
+_CURVE_KERNELS = {"smooth": (1.7, 5), "wiggly": (0.7, 10), "fine": (0.27, 24)}
+
+
+@dataclass(frozen=True, eq=False)
+class Unit:
+    """k hidden activations, (k, n), computed from the inputs (d, n) or from other units.
+
+    | kind | `values` | activation |
+    |---|---|---|
+    | inputs | positions (k,) | those inputs |
+    | mix | (k, m + 1) | weights on the children's m activations, then a bias |
+    | curves | (k, grid) | the child, through k tabulated curves |
+    | step | threshold, low, high | low where the child is at most the threshold, else high |
+    | product | none | the first child, (1, n), times the second |
+    | silu | none | x·sigmoid(x) of the child |
+    | module | none | a user's torch module on the child |
+    """
+
+    kind: Literal["inputs", "mix", "curves", "step", "product", "silu", "module"]
+    children: tuple["Unit", ...] = ()
+    values: Tensor | None = None
+    module: torch.nn.Module | None = None
+
+
+class Activations:
+    """Evaluates units on fixed inputs (d, n), computing each unit once."""
+
+    def __init__(self, inputs: Tensor) -> None:
+        self.inputs = inputs
+        self._known: dict[Unit, Tensor] = {}
+
+    def __getitem__(self, unit: Unit) -> Tensor:
+        if unit not in self._known:
+            self._known[unit] = self._compute(unit)
+        return self._known[unit]
+
+    def _compute(self, unit: Unit) -> Tensor:
+        children = [self[child] for child in unit.children]
+        if unit.kind == "product":
+            return children[0] * children[1]
+        if unit.kind == "silu":
+            return torch.nn.functional.silu(children[0])
+        if unit.module is not None:
+            with torch.no_grad():
+                return unit.module(children[0].T).T
+        assert unit.values is not None
+        values = unit.values.to(self.inputs.device)
+        if unit.kind == "inputs":
+            return self.inputs[values]
+        if unit.kind == "mix":
+            return torch.addmm(values[:, -1:], values[:, :-1], torch.cat(children))
+        if unit.kind == "step":
+            return torch.where(children[0] > values[0], values[2], values[1])
+        position = grid_position(children[0][0], values.shape[1])
+        left = position.long().clamp_(max=values.shape[1] - 2).expand(len(values), -1)
+        return torch.lerp(values.gather(1, left), values[:, 1:].gather(1, left), position - left[0])
+
+    def standardised(self, units: tuple[Unit, ...], weights: Tensor) -> Unit:
+        """The weighted sum of `units`, scaled to mean 0 and variance 1 on these rows."""
+        total = weights @ torch.cat([self[unit] for unit in units])
+        spread, centre = torch.std_mean(total)
+        spread = spread.clamp(min=torch.finfo(total.dtype).tiny ** 0.5)
+        unit = Unit("mix", units, (torch.cat([weights, -centre[None]]) / spread)[None])
+        self._known[unit] = ((total - centre) / spread)[None]
+        return unit
+
+
+def grid_position(values: Tensor, points: int) -> Tensor:
+    """Where values fall on `points` equal steps over ±REACH, from 0 to points − 1."""
+    return (values.clamp(-REACH, REACH) + REACH) * ((points - 1) / (2 * REACH))
+
+
+@cache
+def curve_tables() -> dict[str, Tensor]:
+    """Curves (k, grid) whose N(0, 1) combinations are draws from a Gaussian process.
+
+    Each family holds the leading Karhunen–Loève terms of a squared-exponential kernel under a
+    near-normal input, less the constant and linear parts, scaled to unit variance. "kink" holds
+    single hinges instead, each of unit variance.
+    """
+    mass = torch.softmax(-0.5 * GRID**2, 0)
+    line = torch.stack([torch.ones_like(GRID), GRID])
+    off_line = torch.eye(len(GRID), dtype=GRID.dtype) - line.T @ (line * mass)
+    root = torch.softmax(-0.5 * (GRID / 1.2) ** 2, 0).sqrt()
+    tables = {}
+    for name, (length, count) in _CURVE_KERNELS.items():
+        kernel = torch.exp(-0.5 * ((GRID[:, None] - GRID) / length) ** 2)
+        kernel = off_line @ kernel @ off_line.T
+        variances, vectors = torch.linalg.eigh(root[:, None] * kernel * root)
+        table = ((kernel * root) @ vectors[:, -count:] / variances[-count:].sqrt()).T
+        tables[name] = (table / (table**2 @ mass).sum().sqrt()).contiguous()
+    hinges = (GRID - GRID[40:105:4, None]).relu() @ off_line.T
+    tables["kink"] = hinges / (hinges**2 @ mass).sqrt()[:, None]
+    return tables
