@@ -1,0 +1,1 @@
+"""Simulation designs, and programs that measure coverage, speed and scaling."""
