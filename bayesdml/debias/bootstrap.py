@@ -17,6 +17,8 @@ from bayesdml.problem import Problem
 from bayesdml.runtime import chunks
 
 _THETA_DRAWS, _WEIGHTINGS = 500, 2
+# ψ hardly moves with θ, so a few θ draws serve all the corrected ones.
+_CORRECTED_DRAWS = 100
 _EXACT_ROWS, _BLOCKS = 4_000, 2_000
 _CACHED_ELEMENTS = 20_000_000
 
@@ -35,7 +37,8 @@ class Bootstrap:
         draws = posterior.draws.flatten(0, 1)
         spaced = np.linspace(0, len(draws) - 1, min(_THETA_DRAWS, len(draws))).round().astype(int)
         # Thinning would shift the mean, which all the draws pin down better.
-        self.draws = draws[spaced] - draws[spaced].mean(0) + self.network.weights
+        thinned = draws[rng.permutation(spaced)]
+        self.draws = thinned - thinned.mean(0) + self.network.weights
 
         exact = max(_EXACT_ROWS, 40 * draws.shape[1])
         sample = np.arange(problem.n)
@@ -47,13 +50,14 @@ class Bootstrap:
 
         unit = np.arange(problem.n) if problem.data.cluster is None else problem.data.cluster
         count = int(unit.max()) + 1
-        block = rng.permutation(count) % (count if count <= exact else _BLOCKS)
-        sizes = np.bincount(block)
-        gammas = rng.standard_gamma(sizes, (len(spaced), _WEIGHTINGS, len(sizes))) / sizes
+        blocks = count if count <= exact else _BLOCKS
+        block = np.arange(count) if count <= exact else rng.permutation(count) % blocks
+        gammas = rng.standard_gamma(count / blocks, (len(spaced), _WEIGHTINGS, blocks))
         self.block = torch.tensor(block[unit], device=problem.device)
         self.gammas = torch.from_numpy(gammas).to(draws)
-        sampled = self.gammas[..., self.block[self.sample]] * problem.weights[self.sample]
-        self.sample_weights = sampled / sampled.sum(-1, keepdim=True)
+        own = self.block[self.sample].expand(*gammas.shape[:2], -1)
+        sampled = self.gammas.gather(-1, own).mul_(problem.weights[self.sample])
+        self.sample_weights = sampled.div_(sampled.sum(-1, keepdim=True))
         self._score_changes: dict[int, Tensor] = {}
 
     @cached_property
@@ -67,11 +71,12 @@ class Bootstrap:
             [problem.likelihood.score(self._phi[p], problem.rows.take(p)) for p in parts]
         )
 
-    def _score_change(self, part: slice, phi: Tensor) -> Tensor:
+    def _score_change(self, part: slice) -> Tensor:
         if part.start in self._score_changes:
             return self._score_changes[part.start]
+        phi = self.design.phi(self.draws[part])
         change = self.problem.likelihood.score(phi, self.rows) - self._score[self.sample]
-        if len(self.draws) * change[0].numel() <= _CACHED_ELEMENTS:
+        if _CORRECTED_DRAWS * change[0].numel() <= _CACHED_ELEMENTS:
             self._score_changes[part.start] = change
         return change
 
@@ -92,17 +97,20 @@ class Bootstrap:
         plain = self._weighted_mean(centre)
         corrected = plain - self._weighted_mean((self._score[:, None] @ representer)[:, 0])
         centre, representer = centre[self.sample], representer[self.sample]
-        for part in chunks(len(self.draws), len(self.sample) * 3):
+        change = torch.zeros_like(plain)
+        for part in chunks(len(self.draws), len(self.sample) * 2):
             phi, weights = self.design.phi(self.draws[part]), self.sample_weights[part]
-            scores = self._score_change(part, phi)
-            for p, along in enumerate(representer.unbind(1)):
-                if along.any():
-                    corrected[part] -= (weights * scores[:, None, :, p]) @ along
             for rows in chunks(len(self.sample), len(phi) * width // 2):
                 state = State(problem, phi[:, rows], self.rows.take(rows), self.sample[rows])
-                change = weights[..., rows] @ (estimand.moments(state) - centre[rows])
-                plain[part] += change
-                corrected[part] += change
+                change[part] += weights[..., rows] @ (estimand.moments(state) - centre[rows])
+        plain = plain + change
+        change = change[:_CORRECTED_DRAWS]
+        for part in chunks(len(change), len(self.sample) * 4):
+            scores, weights = self._score_change(part), self.sample_weights[part]
+            for p, along in enumerate(representer.unbind(1)):
+                if along.any():
+                    change[part] -= (weights * scores[:, None, :, p]) @ along
+        corrected += change[torch.arange(len(corrected)) % len(change)]
         inflation = bootstrap_inflation(problem)
         plain, corrected = (estimand.values(each.flatten(0, 1)) for each in (plain, corrected))
         return plain, corrected.mean(0) + inflation * (corrected - corrected.mean(0))
