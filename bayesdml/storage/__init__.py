@@ -1,0 +1,5 @@
+"""Save a fit to one file of arrays and JSON, and open it again without running code from it."""
+
+from bayesdml.storage.fits import load, save
+
+__all__ = ["load", "save"]
