@@ -1,17 +1,19 @@
-"""Questions to ask of a fit."""
+"""Questions to ask of a fit. Each gets all three intervals, and none retrains θ."""
 
-from bayesdml.estimand import Estimand, Target
+from typing import Any
 
+from bayesdml.estimand import Target
+from bayesdml.targets.effects import ame, ate, att, contrast, overlap, slope
 
-class Slope(Target):
-    def estimand(self, state, inverse_curvature):
-        likelihood = state.problem.likelihood
-        at = list(likelihood.slopes)
-        terms = tuple(likelihood.terms[p] for p in at)
-        return Estimand(
-            "slope", terms, likelihood.family.link, lambda s: s.theta[..., at], uses_treatment=False
-        )
+NAMED = {"slope": slope, "ate": ate, "ame": ame, "att": att, "overlap": overlap}
+
+__all__ = ["Target", "ame", "ate", "att", "contrast", "overlap", "resolve", "slope"]
 
 
-def resolve(target, by=None):
-    return Slope() if target == "slope" else target
+def resolve(target: Any, by: Any = None) -> Target:
+    """Turn a name into a `Target`."""
+    if not isinstance(target, str):
+        return target
+    if (name := target.strip().lower()) not in NAMED:
+        raise ValueError(f"Unknown target {target!r}. Valid targets: {', '.join(NAMED)}.")
+    return NAMED[name]()

@@ -1,0 +1,102 @@
+"""Turn one short function into a target that users can build before they have a fit."""
+
+import functools
+import inspect
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, Concatenate, ParamSpec
+
+import numpy as np
+from torch import Tensor
+
+from bayesdml.estimand import Estimand, State, Target
+from bayesdml.problem import Problem
+
+Arguments = ParamSpec("Arguments")
+
+
+@dataclass(frozen=True)
+class Fitted:
+    """What a target may read when it binds: the two arguments of `Target.estimand`."""
+
+    state: State
+    inverse_curvature: Tensor | None
+
+    @property
+    def problem(self) -> Problem:
+        return self.state.problem
+
+    def bind(self, target: Target) -> Estimand:
+        return target.estimand(self.state, self.inverse_curvature)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Question(Target):
+    """A call of a target's factory, kept until there is a fit to put it to."""
+
+    factory: Callable[..., Target]
+    args: tuple[Any, ...]
+    kwargs: Mapping[str, Any]
+
+    def estimand(self, state: State, inverse_curvature: Tensor | None) -> Estimand:
+        define = inspect.unwrap(self.factory)
+        return define(Fitted(state, inverse_curvature), *self.args, **self.kwargs)
+
+    def __repr__(self) -> str:
+        named = (f"{name}={_shown(value)}" for name, value in self.kwargs.items())
+        return f"{self.factory.__name__}({', '.join([*map(_shown, self.args), *named])})"
+
+
+def question(
+    define: Callable[Concatenate[Fitted, Arguments], Estimand],
+) -> Callable[Arguments, Target]:
+    """Replace `define(fitted, ...)` by a factory that takes the remaining arguments."""
+    _, *parameters = inspect.signature(define).parameters.values()
+    signature = inspect.Signature(parameters, return_annotation=Target)
+
+    @functools.wraps(define)
+    def factory(*args: Any, **kwargs: Any) -> Target:
+        try:
+            signature.bind(*args, **kwargs)
+        except TypeError as error:
+            valid = ", ".join(signature.parameters) or "none"
+            raise TypeError(
+                f"Target '{define.__name__}': {error}. Its arguments: {valid}."
+            ) from None
+        return Question(factory, args, kwargs)
+
+    factory.__signature__ = signature  # type: ignore[attr-defined]
+    return factory
+
+
+def finite_numbers(values: Any, argument: str) -> np.ndarray:
+    """One number or a flat sequence of distinct ones, as an array (G,)."""
+    try:
+        array = np.atleast_1d(np.asarray(values, dtype=float))
+    except (TypeError, ValueError):
+        raise TypeError(f"{argument} must be a number or numbers; got {values!r}.") from None
+    if array.ndim != 1 or not len(array) or not np.isfinite(array).all():
+        raise ValueError(f"{argument} must be finite numbers in a flat sequence; got {values!r}.")
+    if len(np.unique(array)) < len(array):
+        raise ValueError(f"{argument} must not repeat a value; got {values!r}.")
+    return array
+
+
+def finite_number(value: Any, argument: str) -> float:
+    array = finite_numbers(value, argument)
+    if len(array) != 1:
+        raise ValueError(f"{argument} must be one number; got {len(array)}.")
+    return float(array[0])
+
+
+def number_labels(values: np.ndarray) -> list[str]:
+    """The shortest texts, from four digits, that tell the values apart."""
+    for digits in range(4, 18):
+        texts = [f"{float(f'{value:.{digits}g}'):.15g}" for value in values]
+        if len(set(texts)) == len(texts):
+            break
+    return texts
+
+
+def _shown(value: Any) -> str:
+    return value.__name__ if inspect.isfunction(value) else repr(value)
