@@ -7,13 +7,31 @@ if TYPE_CHECKING:
     from bayesdml import families as families
     from bayesdml import targets as targets
     from bayesdml.fitting import fit as fit
+    from bayesdml.report import Report as Report
     from bayesdml.results import Fit as Fit
+    from bayesdml.results import load as load
+    from bayesdml.study import Estimate as Estimate
+    from bayesdml.study import Sample as Sample
+    from bayesdml.study import Study as Study
+    from bayesdml.study import load_study as load_study
+    from bayesdml.study import simulation_study as simulation_study
 
 __version__ = "0.1.0"
 
-# Names load on first use, so that importing the package does not import torch.
+# Names load on first use, so that importing the package does not import torch. None may be a
+# submodule's name too, since importing that submodule would replace it.
 _MODULES = ("families", "targets")
-_NAMES = {"fit": "fitting", "Fit": "results"}
+_NAMES = {
+    "fit": "fitting",
+    "Fit": "results",
+    "load": "results",
+    "Report": "report",
+    "Estimate": "study",
+    "Sample": "study",
+    "Study": "study",
+    "load_study": "study",
+    "simulation_study": "study",
+}
 
 __all__ = [*_MODULES, *_NAMES]  # noqa: PLE0604
 

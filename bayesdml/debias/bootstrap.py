@@ -115,6 +115,23 @@ class Bootstrap:
         plain, corrected = (estimand.values(each.flatten(0, 1)) for each in (plain, corrected))
         return plain, corrected.mean(0) + inflation * (corrected - corrected.mean(0))
 
+    @torch.no_grad()
+    def averages(self, estimand: Estimand, draws: Tensor) -> Tensor:
+        """The terms (draws, R) at weights (draws, M), with no Dirichlet weights on the rows."""
+        problem, first = self.problem, slice(0, 1)
+        state = State(problem, self._phi[first], problem.rows.take(first), first)
+        width = estimand.moments(state).shape[-1]
+        centre = self.plug_in(estimand, width)
+        means = (problem.weights @ centre / problem.n).repeat(len(draws), 1)
+        centre, share = centre[self.sample], problem.weights[self.sample]
+        share = share / share.sum()
+        for part in chunks(len(draws), len(self.sample) * 3):
+            phi = self.design.phi(draws[part])
+            for rows in chunks(len(self.sample), len(phi) * width // 2):
+                state = State(problem, phi[:, rows], self.rows.take(rows), self.sample[rows])
+                means[part] += share[rows] @ (estimand.moments(state) - centre[rows])
+        return estimand.values(means)
+
     def _weighted_mean(self, values: Tensor) -> Tensor:
         weights, blocks = self.problem.weights, self.gammas.shape[-1]
         sums = values.new_zeros(blocks, values.shape[1])

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from bayesdml.debias.crossfit import CrossFit
 from bayesdml.debias.sampling import contributions
+from bayesdml.display import Displayed, Page
 from bayesdml.estimand import Estimand
 from bayesdml.problem import Problem
 
@@ -40,8 +41,8 @@ class InfluentialRow:
     shift: float
 
 
-@dataclass(frozen=True)
-class Diagnostics:
+@dataclass(frozen=True, repr=False)
+class Diagnostics(Displayed):
     """What stands behind one debiased estimate. Per-row values come from the first split.
 
     Attributes:
@@ -86,6 +87,14 @@ class Diagnostics:
         ]
         frame = pd.DataFrame(rows, columns=["check", "measure", "value"])
         return frame.assign(fired=frame["check"].isin(self.fired))
+
+    def _page(self) -> Page:
+        rows = pd.DataFrame(
+            [(str(each.row), each.term, each.shift) for each in self.influential],
+            columns=["influential row", "term", "shift, in standard errors"],
+        )
+        notes = [finding.message for finding in self.findings] or ["No check fired."]
+        return Page("Diagnostics", [self.to_frame(), rows], notes)
 
 
 def frozen(values: Tensor) -> np.ndarray:

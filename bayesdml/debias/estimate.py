@@ -13,17 +13,23 @@ from bayesdml.debias import sampling
 from bayesdml.debias.crossfit import CrossFit
 from bayesdml.debias.diagnostics import REFUSE_SHARE, WIDEN_SHARE, Diagnostics, diagnose, frozen
 from bayesdml.debias.influence import Influence, influence
+from bayesdml.display import Displayed, Page
 from bayesdml.estimand import Estimand
 from bayesdml.problem import Problem
 
 Regime = Literal["A", "B", "C"]
+_REGIMES = {
+    "A": "the treatment's distribution is known, so Λ is computed from it",
+    "B": "the Hessian is free of θ, so Λ needs only the treatment's moments given X",
+    "C": "the Hessian depends on θ, so Λ is estimated",
+}
 
 # Where overlap fails, θ's error is allowed a spread of this many of one row's standard errors.
 _EXTRAPOLATION_ERROR = 0.5
 
 
-@dataclass(frozen=True, eq=False)
-class Debiased:
+@dataclass(frozen=True, eq=False, repr=False)
+class Debiased(Displayed):
     """A Farrell–Liang–Misra estimate.
 
     `estimate`, `se` and the ends of `interval` are floats for a target with one term, and Series
@@ -108,11 +114,22 @@ class Debiased:
         matrices = self.Lambda if self._split.curvature else self.Lambda[:1]
         return float(np.linalg.eigvalsh(matrices).min())
 
+    @property
+    def regime_note(self) -> str:
+        if not self._problem.wiring.varying:
+            return "The coefficients are constant, so the debiased interval is the sandwich one."
+        return f"Regime {self.regime}: {_REGIMES[self.regime]}."
+
     def to_frame(self) -> pd.DataFrame:
         lower, upper = (np.ravel(end) for end in self.interval)
         labels = {"target": self.target, "term": self.terms, "method": "debiased"}
         numbers = {"estimate": self.values, "se": self.errors, "lower": lower, "upper": upper}
         return pd.DataFrame({**labels, **numbers, "scale": self.scale})
+
+    def _page(self) -> Page:
+        notes = [*(finding.message for finding in self.diagnostics.findings), self.regime_note]
+        table = self.to_frame().drop(columns=["target", "method"])
+        return Page(f"Debiased {self.target}; {100 * self.level:g}% intervals", [table], notes)
 
     def _by_term(self, values: np.ndarray) -> float | pd.Series:
         return float(values[0]) if len(values) == 1 else pd.Series(values, self.terms, copy=True)

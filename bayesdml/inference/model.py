@@ -41,6 +41,16 @@ class BayesianModel:
 
     def __call__(self, observe: bool = True) -> Tensor:
         """Run the model on the training rows. With `observe=False`, "y" is drawn too."""
+        problem = self.problem
+        phi = self.network.design(problem.inputs).phi(self.sample_weights())
+        # Outer plates leave a unit axis where the rows go.
+        phi = phi.squeeze(-3) if phi.ndim > 2 else phi
+        with pyro.plate("row", problem.n, dim=-1), pyro.poutine.scale(scale=self._row_scale):
+            outcome = problem.likelihood.distribution(phi, problem.rows)
+            return pyro.sample("y", outcome, obs=problem.rows.y if observe else None)
+
+    def sample_weights(self) -> Tensor:
+        """The model's latent sites, joined into the network's weights (..., M)."""
         problem, network = self.problem, self.network
         size, spread = network.n_parameters, network.variance.sqrt()
         stated = {each.position: each for each in self.stated}
@@ -59,12 +69,7 @@ class BayesianModel:
         if len(spread) > size:
             hidden = pyro.sample("weights", dist.Normal(0.0, spread[size:]).to_event(1))
             weights = torch.cat([weights, hidden.expand(*weights.shape[:-1], -1)], -1)
-        phi = network.design(problem.inputs).phi(weights)
-        # Outer plates leave a unit axis where the rows go.
-        phi = phi.squeeze(-3) if phi.ndim > 2 else phi
-        with pyro.plate("row", problem.n, dim=-1), pyro.poutine.scale(scale=self._row_scale):
-            outcome = problem.likelihood.distribution(phi, problem.rows)
-            return pyro.sample("y", outcome, obs=problem.rows.y if observe else None)
+        return weights
 
     @property
     def _row_scale(self) -> Tensor:

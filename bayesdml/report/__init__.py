@@ -1,11 +1,6 @@
 """Tables, text, HTML and plots."""
 
-import pandas as pd
+from bayesdml.report.comparison import Report, Section
+from bayesdml.report.summary import Summary, describe, summarise
 
-
-class Report:
-    def __init__(self, trained, answers):
-        self.answers = answers
-
-    def to_frame(self):
-        return pd.concat([answer.to_frame() for answer in self.answers], ignore_index=True)
+__all__ = ["Report", "Section", "Summary", "describe", "summarise"]

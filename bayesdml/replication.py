@@ -1,0 +1,91 @@
+"""The world in which a fit is true: its outcomes, refits to them, and its targets' values."""
+
+from dataclasses import replace
+from numbers import Integral
+
+import numpy as np
+import pandas as pd
+import torch
+
+from bayesdml.data import Dataset
+from bayesdml.debias import TreatmentLaw, check_size
+from bayesdml.estimand import Target
+from bayesdml.problem import Problem
+from bayesdml.runtime import child_seed, isolated
+from bayesdml.trained import Trained, train_all
+
+
+def simulate(trained: Trained, seed: int) -> pd.Series:
+    """See `Fit.simulate`."""
+    data = trained.problem.data
+    y = _outcomes(trained, trained.problem, _checked(seed))
+    values = pd.Categorical.from_codes(y.astype(int), data.alternatives) if data.alternatives else y
+    return pd.Series(values, data.index.copy(), name=data.outcome)
+
+
+def replicate(trained: Trained, seed: int) -> Trained:
+    """See `Fit.replicate`."""
+    original = trained.problem.data
+    rng = np.random.default_rng(child_seed(_checked(seed), 5))
+    rows, cluster = _resample(original, rng)
+    data = replace(original.take(rows), cluster=cluster)
+    y = _outcomes(trained, replace(trained.problem, data=data), child_seed(seed, 6))
+    censored = data.censored
+    if censored is not None:
+        limits = _censoring_times(original, len(y), rng)
+        y, censored = np.minimum(y, limits), y > limits
+    problem = replace(trained.problem, data=replace(data, y=y, censored=censored))
+    settings = replace(trained.settings, seed=seed)
+    folds = settings.folds if problem.wiring.varying else None
+    check_size(problem.data, len(problem.likelihood.names), folds)
+    with isolated(child_seed(seed, 4)):
+        return train_all(problem, settings, trained.architecture, _known_law(trained, rows), False)
+
+
+def plug_in(trained: Trained, target: Target) -> dict[tuple[str, str], float]:
+    """See `Fit.plug_in`."""
+    with isolated():
+        estimand = trained.estimand(target)
+        values = trained.bootstrap.averages(estimand, trained.posterior.network.weights[None])[0]
+    pairs = zip(estimand.terms, values.tolist(), strict=True)
+    return {(estimand.name, term): value for term, value in pairs}
+
+
+def _checked(seed: int) -> int:
+    if isinstance(seed, bool) or not isinstance(seed, Integral) or int(seed) < 0:
+        raise ValueError(f"seed must be a whole number, 0 or more; got {seed!r}.")
+    return int(seed)
+
+
+def _outcomes(trained: Trained, problem: Problem, seed: int) -> np.ndarray:
+    with isolated():
+        phi = trained.posterior.network(problem.inputs)
+        y = problem.likelihood.simulate(phi, problem.rows, seed)
+    return y.cpu().numpy().astype(problem.data.y.dtype)
+
+
+def _resample(data: Dataset, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray | None]:
+    """Rows, and their clusters, in which a cluster drawn twice counts as two."""
+    if data.cluster is None:
+        return rng.integers(len(data.y), size=len(data.y)), None
+    sizes = np.bincount(data.cluster)
+    members = np.split(np.argsort(data.cluster, kind="stable"), sizes.cumsum()[:-1])
+    drawn = rng.integers(len(sizes), size=len(sizes))
+    return np.concatenate([members[c] for c in drawn]), np.arange(len(sizes)).repeat(sizes[drawn])
+
+
+def _censoring_times(data: Dataset, count: int, rng: np.random.Generator) -> np.ndarray:
+    """Draws from the Kaplan–Meier estimate of the censoring law, whose remainder is "never"."""
+    from scipy import stats
+
+    assert data.censored is not None
+    law = stats.ecdf(stats.CensoredData.right_censored(data.y, ~data.censored)).cdf
+    return np.append(law.quantiles, np.inf)[np.searchsorted(law.probabilities, rng.random(count))]
+
+
+def _known_law(trained: Trained, rows: np.ndarray) -> TreatmentLaw | None:
+    law = trained.splits[0].law
+    if law is None or not trained.known_treatment:
+        return None
+    at = torch.tensor(rows, device=trained.problem.device)
+    return replace(law, centres=law.centres[:, at], chances=law.chances[:, at], scale=law.scale[at])

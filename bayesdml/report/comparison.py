@@ -1,0 +1,122 @@
+"""`Report`: the three answers about each target, from one fit or several."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import pandas as pd
+
+from bayesdml.data.wording import listed
+from bayesdml.debias import Answer, Debiased
+from bayesdml.display import Page
+from bayesdml.report import notes
+from bayesdml.report.summary import headline
+from bayesdml.report.table import Tabular
+from bayesdml.trained import Trained
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+@dataclass(frozen=True, eq=False)
+class Section:
+    """One fit's answers. `name` is None where the report has no other fit."""
+
+    name: str | None
+    trained: Trained
+    answers: tuple[Answer, ...]
+
+    def notes(self) -> list[str]:
+        by_target = {}
+        for answer in self.answers:
+            by_target.setdefault(answer.estimand.name, []).extend(notes.about_answer(answer))
+        regimes = [answer.debiased.regime_note for answer in self.answers]
+        return [*_merged(by_target.items()), *notes.about_fit(self.trained), *regimes[:1]]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Report(Tabular):
+    """Posterior, debiased and corrected intervals side by side. Print it, export it or plot it."""
+
+    sections: tuple[Section, ...]
+
+    @property
+    def level(self) -> float:
+        return self.sections[0].answers[0].debiased.level
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """What is printed under the table."""
+        return tuple(_merged((section.name, section.notes()) for section in self.sections))
+
+    def to_frame(self) -> pd.DataFrame:
+        """A row per target, term and method, and per `fit` if there are several.
+
+        The columns are target, term, method, estimate, se, lower, upper, scale and extrapolation.
+        A curve adds its simultaneous band, `band_lower` and `band_upper`.
+        """
+        frames = []
+        for section in self.sections:
+            label = {} if section.name is None else {"fit": section.name}
+            for frame in (answer.to_frame() for answer in section.answers):
+                frames.append(frame.assign(**label)[[*label, *frame]])
+        return pd.concat(frames, ignore_index=True)
+
+    def debiased(self, target: str | int | None = None, fit: str | None = None) -> Debiased:
+        """A target's debiased estimate, by its name or position, with ψ, Λ and diagnostics."""
+        return self._answer(target, fit).debiased
+
+    def draws(
+        self, target: str | int | None = None, method: str = "posterior", fit: str | None = None
+    ) -> pd.DataFrame:
+        """The draws behind a target's "posterior" or "corrected" rows, a column per term."""
+        if method not in ("posterior", "corrected"):
+            raise ValueError(f"method must be 'posterior' or 'corrected'; got {method!r}.")
+        answer = self._answer(target, fit)
+        table = pd.DataFrame(getattr(answer, method), None, list(answer.estimand.terms), copy=True)
+        return table.rename_axis("draw")
+
+    def _answer(self, target: str | int | None, fit: str | None) -> Answer:
+        fits = [section.name for section in self.sections]
+        answers = self.sections[_position("fit", fit, fits)].answers
+        return answers[_position("target", target, [each.estimand.name for each in answers])]
+
+    def _shown(self) -> pd.DataFrame:
+        table = self.to_frame()
+        return table if table["extrapolation"].any() else table.drop(columns="extrapolation")
+
+    def _page(self) -> Page:
+        table, legend = self._shown(), []
+        if "band_lower" in table:
+            legend.append("The band covers all of a target's terms at once.")
+        if "extrapolation" in table:
+            table["term"] += table.pop("extrapolation").map({True: " *", False: ""})
+            legend.append("* Extrapolation: it asks about treatments outside the observed range.")
+        first = self.sections[0]
+        subject = f"{len(self.sections)} fits" if first.name else headline(first.trained)
+        return Page(f"{subject}; {100 * self.level:g}% intervals", [table], [*legend, *self.notes])
+
+
+def _merged(owners: Iterable[tuple[str | None, list[str]]]) -> list[str]:
+    """Each note once, led by its owners' names unless every owner has it."""
+    owned = dict(owners)
+    merged = []
+    for note in dict.fromkeys(note for each in owned.values() for note in each):
+        names = [str(name) for name, each in owned.items() if note in each]
+        merged.append(note if len(names) == len(owned) else f"{', '.join(names)}: {note}")
+    return merged
+
+
+def _position(keyword: str, wanted: str | int | None, names: list[str] | list[str | None]) -> int:
+    if wanted is None and len(names) == 1:
+        return 0
+    if isinstance(wanted, int) and 0 <= wanted < len(names):
+        return wanted
+    if isinstance(wanted, str) and names.count(wanted) == 1:
+        return names.index(wanted)
+    if names == [None]:
+        raise ValueError(f"This report has one fit, so leave out fit={wanted!r}.")
+    raise ValueError(
+        f"{keyword}= must pick one of this report's {listed(names, 20)}, by name or by position; "
+        f"got {wanted!r}."
+    )

@@ -1,0 +1,133 @@
+"""What a fit is, and the posterior of its mean θ and its globals."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from bayesdml.data.wording import counted, listed
+from bayesdml.display import Page
+from bayesdml.idata import arviz, parameters
+from bayesdml.report import notes
+from bayesdml.report.table import Tabular
+from bayesdml.settings import check_level
+from bayesdml.trained import Trained
+
+_MAX_R_HAT, _MIN_ESS = 1.01, 400
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Summary(Tabular):
+    """The posterior of θ's mean over the fitted rows, and of the global parameters."""
+
+    title: str
+    _table: pd.DataFrame
+    notes: tuple[str, ...]
+
+    def to_frame(self) -> pd.DataFrame:
+        """Columns parameter, kind, mean, sd, lower and upper; NUTS adds R-hat and ESS."""
+        return self._table.copy()
+
+    def _page(self) -> Page:
+        return Page(self.title, [self._table], self.notes)
+
+
+def headline(trained: Trained) -> str:
+    problem = trained.problem
+    return (
+        f"{problem.data.outcome}: {problem.likelihood.family.name}, "
+        f"{trained.settings.method.upper()}, {counted(problem.n, 'row')}"
+    )
+
+
+def describe(trained: Trained) -> Page:
+    """A fit's own printed form."""
+    problem, settings = trained.problem, trained.settings
+    data, likelihood = problem.data, problem.likelihood
+    fixed = [f"{name} = {value:g}" for name, value in _fixed(trained).items()]
+    facts = {
+        "θ terms": listed(likelihood.terms, 6),
+        "covariates": listed(data.covariates, 6) or "none: constant coefficients",
+        "globals": listed(each.name for each in likelihood.globals),
+        "fixed": ", ".join(fixed),
+        "cross-fitting": f"{settings.folds} folds, {counted(settings.repeats, 'split')}"
+        if problem.wiring.varying
+        else "",
+        "posterior": trained.posterior.note if trained.posterior.converged else "see below",
+    }
+    table = pd.DataFrame([fact for fact in facts.items() if fact[1]], columns=["part", "value"])
+    return Page(f"Fit of {headline(trained)}", [table], notes.about_fit(trained))
+
+
+def summarise(trained: Trained, level: float) -> Summary:
+    """See `Fit.summary`."""
+    check_level(level)
+    problem, posterior = trained.problem, trained.posterior
+    likelihood, fixed = problem.likelihood, _fixed(trained)
+    variables = parameters(problem, posterior.draws).values()
+    draws = np.concatenate([np.atleast_3d(values) for _, values in variables], -1)
+    flat = draws.reshape(-1, len(likelihood.names))
+    lower, upper = np.quantile(flat, [(1 - level) / 2, (1 + level) / 2], axis=0)
+    free = np.array([name not in fixed for name in likelihood.names])
+    table = pd.DataFrame(
+        {
+            "parameter": likelihood.names,
+            "kind": [_kind(trained, p) for p in range(len(free))],
+            "mean": flat.mean(0),
+            "sd": flat.std(0, ddof=1) * free,
+            "lower": lower,
+            "upper": upper,
+        }
+    )
+    found = [posterior.note]
+    if posterior.sample_stats:
+        table = table.join(_mixing(draws, np.flatnonzero(free)))
+        found += _mixing_notes(table)
+    found += notes.about_fit(trained)
+    found += [f"{name} is fixed at {value:g}." for name, value in fixed.items()]
+    if problem.wiring.varying:
+        found.append(
+            "These are credible intervals for means over the fitted rows. For the population's "
+            "means, and the debiased intervals to quote, use compare()."
+        )
+    title = f"{headline(trained)}; posterior with {100 * level:g}% intervals"
+    return Summary(title, table, tuple(dict.fromkeys(found)))
+
+
+def _fixed(trained: Trained) -> dict[str, float]:
+    likelihood = trained.problem.likelihood
+    terms = {likelihood.terms[p]: value for p, value in trained.problem.wiring.fixed.items()}
+    return {**terms, **likelihood.model.fixed}
+
+
+def _kind(trained: Trained, position: int) -> str:
+    wiring = trained.problem.wiring
+    if position in wiring.fixed:
+        return "fixed"
+    if position < len(trained.problem.likelihood.terms):
+        return "mean of θ(x)" if position in wiring.varying else "constant"
+    return "typical value" if position in wiring.varying else "global"
+
+
+def _mixing(draws: np.ndarray, positions: np.ndarray) -> pd.DataFrame:
+    az = arviz()
+    rows = [
+        {
+            # R-hat compares chains.
+            "r_hat": float(az.rhat(draws[..., p])) if len(draws) > 1 else np.nan,
+            "ess_bulk": float(az.ess(draws[..., p], method="bulk")),
+            "ess_tail": float(az.ess(draws[..., p], method="tail", prob=(0.05, 0.95))),
+        }
+        for p in positions
+    ]
+    return pd.DataFrame(rows, positions)
+
+
+def _mixing_notes(table: pd.DataFrame) -> list[str]:
+    poor = (table["r_hat"] > _MAX_R_HAT) | (table[["ess_bulk", "ess_tail"]] < _MIN_ESS).any(axis=1)
+    if not poor.any():
+        return []
+    return [
+        f"R-hat is above {_MAX_R_HAT} or the effective sample size is below {_MIN_ESS} for "
+        f"{listed(table['parameter'][poor])}. Raise draws=."
+    ]
