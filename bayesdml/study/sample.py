@@ -6,8 +6,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-Key = str | tuple[str, str]
-
 
 class Estimate(NamedTuple):
     """A rival's answer. Its interval is the normal one."""
@@ -18,7 +16,7 @@ class Estimate(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Sample:
-    """What a data-generating function returns to `study`.
+    """What a data-generating function returns to `simulation_study`.
 
     Attributes:
         arguments: Keywords for `fit`: `y`, `t` and `x`, or `formula` and `data`, with `family` and

@@ -1,0 +1,117 @@
+"""`simulation_study`: run the replications that are missing, and gather all of them."""
+
+import os
+import warnings
+from collections.abc import Callable
+from numbers import Integral
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from bayesdml import __version__
+from bayesdml.estimand import Target
+from bayesdml.results import Fit
+from bayesdml.runtime import run_tasks, stage
+from bayesdml.settings import check_level
+from bayesdml.study import storage
+from bayesdml.study.fingerprint import fingerprint
+from bayesdml.study.record import Record
+from bayesdml.study.replication import Generated, Measure, Plan, Resimulated, replicate
+from bayesdml.study.result import Study
+from bayesdml.study.sample import Sample
+
+
+def simulation_study(
+    source: Callable[[np.random.Generator], Sample] | Fit,
+    *targets: str | Target,
+    replications: int = 200,
+    seed: int = 0,
+    level: float = 0.95,
+    n_jobs: int = 1,
+    folder: str | os.PathLike[str] | None = None,
+    progress: bool = True,
+    measure: Measure | None = None,
+    **fit_options: Any,
+) -> Study:
+    """Fit many simulated data sets, and report how each method's estimates and intervals do.
+
+    Args:
+        source: A function from a NumPy generator to a `Sample`. Or a fit: each replication then
+            resamples its rows, simulates their outcomes from it, and refits.
+        targets: As for `Fit.compare`; "slope" if none.
+        replications: The number of data sets. A longer study begins with those of a shorter one.
+        seed: Fixes every data set and every fit.
+        level: The intervals' nominal coverage.
+        n_jobs: joblib workers. Results do not depend on it.
+        folder: Where each replication is stored as it finishes. Calling again runs only the
+            missing ones. A folder written with other settings is refused.
+        progress: Show a bar.
+        measure: From `(fit, sample)` to further rows, as a frame or a list of dicts. Each has
+            `target`, `term` and `method`, and any of `estimate`, `se`, `lower`, `upper`, `truth`
+            and `covered`.
+        fit_options: Keywords for `fit`. They override those in the sample.
+    """
+    check_level(level)
+    for name, value, least in ("replications", replications, 1), ("seed", seed, 0):
+        if isinstance(value, bool) or not isinstance(value, Integral) or value < least:
+            raise ValueError(f"{name} must be a whole number, {least} or more; got {value!r}.")
+    targets = targets or ("slope",)
+    plan = Plan(_source(source, targets, fit_options), targets, float(level), int(seed), measure)
+
+    done: dict[int, Record] = {}
+    if folder is not None:
+        storage.claim(Path(folder), _settings(plan, fit_options))
+        done = storage.read_records(Path(folder))
+    missing = [(plan, number) for number in range(replications) if number not in done]
+    with stage("Replications", len(missing), progress) as advance:
+        for record in run_tasks(replicate, missing, n_jobs):
+            done[record.replication] = record
+            if folder is not None:
+                storage.write_record(Path(folder), record)
+            advance()
+
+    study = Study(tuple(done[number] for number in range(replications)), plan.level)
+    if errors := list(study.failures.values()):
+        message = f"{len(errors)} of {replications} replications failed, the first with {errors[0]}"
+        warnings.warn(message, RuntimeWarning, stacklevel=2)
+    return study
+
+
+def load_study(folder: str | os.PathLike[str]) -> Study:
+    """The replications that a study, running or stopped, has stored in `folder` so far."""
+    level = storage.read_settings(Path(folder))["level"]
+    return Study(tuple(storage.read_records(Path(folder)).values()), level)
+
+
+def _source(
+    source: Any, targets: tuple[Any, ...], fit_options: dict[str, Any]
+) -> Generated | Resimulated:
+    if isinstance(source, Fit):
+        if fit_options:
+            raise TypeError(
+                f"A study of a fit refits with that fit's settings; got {', '.join(fit_options)}. "
+                "Pass them to the fit itself."
+            )
+        return Resimulated(source, dict(source.plug_in(*targets)))
+    if not callable(source):
+        raise TypeError(
+            "source must be a fit, or a function from a NumPy generator to a Sample; "
+            f"got {type(source).__name__}."
+        )
+    return Generated(source, fit_options)
+
+
+def _settings(plan: Plan, fit_options: dict[str, Any]) -> dict[str, Any]:
+    # A source is known by what it draws, which also reflects the global variables that it reads.
+    # The seed is fixed here so that a change of seed is not reported as a change of source.
+    drawn = plan.source.sample(seed=0, replication=0)
+    return {
+        "version": __version__,
+        "seed": plan.seed,
+        "level": plan.level,
+        "source": fingerprint(drawn),
+        "targets": fingerprint(plan.targets),
+        "measure": fingerprint(plan.measure),
+        "fit options": fingerprint(fit_options),
+    }

@@ -1,0 +1,37 @@
+"""The sets of simulation studies that the coverage benchmark runs."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+from benchmarks.designs import DESIGNS, FAMILIES, HARD, MISSPECIFIED, STANDARD
+
+
+class Case(NamedTuple):
+    """The arguments of one simulation study."""
+
+    design: Callable
+    targets: tuple = ("slope",)
+    measure: Callable | None = None
+
+
+class Suite(NamedTuple):
+    cases: dict[str, Case]
+    replications: int = 200
+
+
+def _slopes(designs):
+    return {name: Case(design) for name, design in designs.items()}
+
+
+_RESIZED = {
+    f"{name}_{n}": partial(DESIGNS[name], n=n)
+    for name in ("nonlinear_confounding", "gamma")
+    for n in (300, 20_000)
+}
+
+SUITES = {
+    "main": Suite(_slopes(STANDARD | HARD)),
+    "sizes": Suite(_slopes(_RESIZED | MISSPECIFIED)),
+    "families": Suite(_slopes(FAMILIES), replications=30),
+}
