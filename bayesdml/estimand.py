@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Literal
 
 import pandas as pd
 from torch import Tensor
@@ -67,6 +68,8 @@ class Estimand:
         simultaneous: Also report a band that covers all terms at once.
         bounds: The values that μ can take.
         extrapolated: The terms that ask about treatments outside the observed range.
+        guards: Conditions without which μ is ill-defined.
+        linear_in: What μ is a linear functional of, if anything; sensitivity bounds need that.
     """
 
     name: str
@@ -79,9 +82,20 @@ class Estimand:
     bounds: tuple[float, float] = (-float("inf"), float("inf"))
     extrapolated: frozenset[str] = frozenset()
     notes: tuple[str, ...] = ()
+    guards: tuple["Guard", ...] = ()
+    linear_in: Literal["mean", "index"] | None = None
 
     def values(self, means: Tensor) -> Tensor:
         return means if self.finish is None else self.finish(means)
+
+
+@dataclass(frozen=True)
+class Guard:
+    """Refuse with `reason` unless each term of `estimand` is over `margin` errors from zero."""
+
+    estimand: Estimand
+    margin: float
+    reason: str
 
 
 class Target(ABC):

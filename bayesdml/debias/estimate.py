@@ -146,6 +146,14 @@ def debias(
     Over splits the estimate is the mean, and the covariance the mean of each split's plus the
     covariance between them (Chernozhukov et al. 2018, section 3.4).
     """
+    for guard in estimand.guards:
+        vetted, _ = debias(problem, splits, guard.estimand, level, known)
+        for term, value, error in zip(vetted.terms, vetted.values, vetted.errors, strict=True):
+            if abs(value) <= guard.margin * error:
+                raise ValueError(
+                    f"Target '{estimand.name}' is ill-defined on this fit: '{term}' is "
+                    f"{value:.3g} (standard error {error:.2g}). {guard.reason}"
+                )
     representer, rest = _one_split(problem, splits[0], estimand)
     results = [rest]
     for split in splits[1:]:
