@@ -1,19 +1,51 @@
 """Questions to ask of a fit. Each gets all three intervals, and none retrains θ."""
 
-from typing import Any
-
 from bayesdml.estimand import Target
+from bayesdml.targets.combine import difference, ratio, select
+from bayesdml.targets.demand import consumer_surplus, elasticity, willingness_to_pay
 from bayesdml.targets.effects import ame, ate, att, contrast, overlap, slope
+from bayesdml.targets.grouping import Bins, bins, groups
+from bayesdml.targets.names import Wanted, as_target
+from bayesdml.targets.pricing import best_price, personalised_prices, policy_value, profit
+from bayesdml.targets.projections import effect_curve, projection
+from bayesdml.targets.responses import dose_response, exceedance, mean_index, mean_outcome, quantile
+from bayesdml.targets.user import custom
 
-NAMED = {"slope": slope, "ate": ate, "ame": ame, "att": att, "overlap": overlap}
+__all__ = [
+    "Bins",
+    "Target",
+    "Wanted",
+    "ame",
+    "ate",
+    "att",
+    "best_price",
+    "bins",
+    "consumer_surplus",
+    "contrast",
+    "custom",
+    "difference",
+    "dose_response",
+    "effect_curve",
+    "elasticity",
+    "exceedance",
+    "groups",
+    "mean_index",
+    "mean_outcome",
+    "overlap",
+    "personalised_prices",
+    "policy_value",
+    "profit",
+    "projection",
+    "quantile",
+    "ratio",
+    "resolve",
+    "select",
+    "slope",
+    "willingness_to_pay",
+]
 
-__all__ = ["Target", "ame", "ate", "att", "contrast", "overlap", "resolve", "slope"]
 
-
-def resolve(target: Any, by: Any = None) -> Target:
-    """Turn a name into a `Target`."""
-    if not isinstance(target, str):
-        return target
-    if (name := target.strip().lower()) not in NAMED:
-        raise ValueError(f"Unknown target {target!r}. Valid targets: {', '.join(NAMED)}.")
-    return NAMED[name]()
+def resolve(target: Wanted, by: str | Bins | None = None) -> Target:
+    """Turn a name, a target or a function H(x, θ, γ) into a `Target`, within groups if `by`."""
+    whole = as_target(target)
+    return whole if by is None else groups(whole, by)

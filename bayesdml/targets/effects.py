@@ -16,7 +16,12 @@ def slope(fitted: Fitted, term: str | None = None) -> Estimand:
     """E[β(X)] on the link scale, for every slope or for any one term of θ."""
     positions, terms, scale = _slopes(fitted.problem, term)
     return Estimand(
-        "slope", terms, scale, lambda state: state.theta[..., positions], uses_treatment=False
+        "slope",
+        terms,
+        scale,
+        lambda state: state.theta[..., positions],
+        uses_treatment=False,
+        linear_in="index",
     )
 
 
@@ -41,7 +46,16 @@ def overlap(fitted: Fitted, term: str | None = None) -> Estimand:
         return outcomes.join([state.theta[..., positions] * here, here])
 
     note = "'overlap' weights each row by its information about the slope; it is not E[β(X)]."
-    return Estimand("overlap", terms, scale, moments, quotient, uses_treatment=False, notes=(note,))
+    return Estimand(
+        "overlap",
+        terms,
+        scale,
+        moments,
+        outcomes.quotient,
+        uses_treatment=False,
+        notes=(note,),
+        linear_in="index",
+    )
 
 
 @question
@@ -82,7 +96,15 @@ def att(fitted: Fitted, term: str | None = None) -> Estimand:
         return outcomes.join([effects * stacked, stacked])
 
     terms, bounds = tuple(each.label for each, _ in pairs), outcomes.difference_bounds(problem)
-    return Estimand("att", terms, problem.likelihood.centre, moments, quotient, bounds=bounds)
+    return Estimand(
+        "att",
+        terms,
+        problem.likelihood.centre,
+        moments,
+        outcomes.quotient,
+        bounds=bounds,
+        linear_in="mean",
+    )
 
 
 @question
@@ -115,13 +137,8 @@ def ame(fitted: Fitted, term: str | None = None, *, alternative: str | None = No
         moments,
         uses_treatment=bool(smooth) or any(each.leaves_some for each in chosen),
         notes=tuple(changes),
+        linear_in="mean",
     )
-
-
-def quotient(means: Tensor) -> Tensor:
-    """The first half of the means over the second: weighted averages."""
-    numerators, denominators = means.chunk(2, -1)
-    return numerators / denominators
 
 
 def _slopes(problem: Problem, term: str | None) -> tuple[list[int], tuple[str, ...], str]:
@@ -155,6 +172,7 @@ def _contrasts(
         lambda state: outcomes.join([_change(state, each, high, low) for each in chosen]),
         uses_treatment=any(each.leaves_some for each in chosen),
         bounds=outcomes.difference_bounds(problem),
+        linear_in="mean",
         extrapolated=outcomes.flagged(
             problem, labels, [any(c.outside([low, high])) for c in chosen]
         ),

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -66,7 +67,7 @@ class Lever:
         t = state.t
         new = self.encode(torch.as_tensor(values, dtype=t.dtype, device=t.device))
         if not self.leaves_some:
-            return new.expand(*torch.broadcast_shapes(new.shape[:-1], t.shape[-2:-1]), -1)
+            return new.expand(*np.broadcast_shapes(new.shape[:-1], t.shape[-2:-1]), -1)
         placed = new.new_zeros(*new.shape[:-1], t.shape[-1])
         placed[..., list(self.columns)] = new
         moved = t.new_zeros(self.problem.data.t.shape[1:], dtype=torch.bool)
@@ -76,7 +77,20 @@ class Lever:
         moved[self.alternative, list(self.columns)] = True
         return torch.where(moved, placed[..., None, :], t)
 
-    def outside(self, values: Tensor | Sequence[float]) -> list[bool]:
+    def span(self, tail: float, argument: str) -> tuple[float, float]:
+        """Its observed range, less a share `tail` at each end: the default for `argument`."""
+        if self.own is not None:
+            values = self.observed[:, self.columns.index(self.own)].cpu().numpy()
+        elif self.name in self.problem.data.columns:
+            values = self.problem.data.columns[self.name].to_numpy(dtype=float)
+        else:
+            raise ValueError(f"The fit keeps only transforms of '{self.name}': pass {argument}=.")
+        low, high = np.quantile(values, [tail, 1 - tail])
+        if low == high:
+            raise ValueError(f"'{self.name}' is {low:g} on nearly all rows: pass {argument}=.")
+        return float(low), float(high)
+
+    def outside(self, values: Tensor | np.ndarray | Sequence[float]) -> list[bool]:
         """Which of `values` (G,) lie beyond the observed range."""
         observed = self.observed
         new = self.encode(torch.as_tensor(values, dtype=observed.dtype, device=observed.device))

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -16,9 +17,14 @@ def means(state: State, t: Tensor | None = None) -> Tensor:
     return mean if state.problem.data.alternatives else mean[..., None]
 
 
-def along(state: State, values: Tensor) -> Tensor:
+def along(state: State, values: np.ndarray) -> Tensor:
     """Values (G,) on a new leading axis, ahead of the state's own."""
-    return values.view(-1, *[1] * (state.phi.ndim - 1))
+    return state.phi.new_tensor(values).view(-1, *[1] * (state.phi.ndim - 1))
+
+
+def outer(left: Tensor, right: Tensor) -> Tensor:
+    """Every product of (..., n, A) with (..., n, B), as (..., n, A·B)."""
+    return (left[..., None] * right[..., None, :]).flatten(-2)
 
 
 def derivatives(state: State, t: Tensor, levers: Sequence[Lever]) -> tuple[Tensor, Tensor]:
@@ -42,8 +48,14 @@ def join(blocks: Sequence[Tensor]) -> Tensor:
     """Concatenate blocks of moments (..., n, M) whose leading axes broadcast."""
     if len(blocks) == 1:
         return blocks[0]
-    leading = torch.broadcast_shapes(*(block.shape[:-1] for block in blocks))
+    leading = np.broadcast_shapes(*(block.shape[:-1] for block in blocks))
     return torch.cat([block.expand(*leading, -1) for block in blocks], -1)
+
+
+def quotient(means: Tensor) -> Tensor:
+    """The first half of the means over the second: weighted averages."""
+    numerators, denominators = means.chunk(2, -1)
+    return numerators / denominators
 
 
 def labelled(problem: Problem, labels: Sequence[str]) -> tuple[str, ...]:

@@ -14,6 +14,8 @@ from bayesdml.problem import Problem
 
 Arguments = ParamSpec("Arguments")
 
+FACTORIES: dict[str, Callable[..., Target]] = {}
+
 
 @dataclass(frozen=True)
 class Fitted:
@@ -28,6 +30,13 @@ class Fitted:
 
     def bind(self, target: Target) -> Estimand:
         return target.estimand(self.state, self.inverse_curvature)
+
+    def width(self, estimand: Estimand) -> int:
+        """The number of its moments."""
+        return estimand.moments(self.rows(slice(0, 2))).shape[-1]
+
+    def rows(self, part: slice) -> State:
+        return State(self.problem, self.state.phi[part], self.state.rows.take(part), part)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -66,6 +75,7 @@ def question(
         return Question(factory, args, kwargs)
 
     factory.__signature__ = signature  # type: ignore[attr-defined]
+    FACTORIES[define.__name__] = factory
     return factory
 
 

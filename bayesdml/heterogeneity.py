@@ -1,0 +1,119 @@
+"""A test of whether an effect is the same at all values of the covariates."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from scipy import stats
+from torch import Tensor
+
+from bayesdml.data import Dataset
+from bayesdml.data.wording import listed
+from bayesdml.estimand import Estimand, State, Target
+from bayesdml.targets import Wanted, outcomes
+from bayesdml.targets.covariates import regressors
+from bayesdml.targets.projections import row_average
+from bayesdml.targets.question import Fitted
+from bayesdml.trained import Trained
+
+
+@dataclass(frozen=True)
+class HeterogeneityTest:
+    """A Wald test that the effect is uncorrelated with smooth functions of the covariates.
+
+    Attributes:
+        statistic: The Wald statistic, about χ²(df) under the null.
+        p_value: From Hotelling's F, which allows for the estimated covariance and few clusters.
+    """
+
+    target: str
+    covariates: tuple[str, ...]
+    statistic: float
+    df: int
+    p_value: float
+
+    def __str__(self) -> str:
+        return (
+            f"Test of no heterogeneity in '{self.target}' along {listed(self.covariates)}\n"
+            f"Wald statistic {self.statistic:.2f} on {self.df} degrees of freedom, "
+            f"p = {self.p_value:.3g}"
+        )
+
+
+@dataclass(frozen=True)
+class _Covariances(Target):
+    """Cov(H, b) for each column b of `basis` (n, K), after E[H] itself."""
+
+    target: Wanted
+    basis: Tensor
+
+    def estimand(self, state: State, inverse_curvature: Tensor | None) -> Estimand:
+        whole = row_average(Fitted(state, inverse_curvature), self.target, "heterogeneity")
+        width, size = len(whole.terms), self.basis.shape[1]
+
+        def moments(rows: State) -> Tensor:
+            values, basis = whole.moments(rows), self.basis[rows.part]
+            return outcomes.join([values, basis, outcomes.outer(values, basis)])
+
+        def finish(means: Tensor) -> Tensor:
+            values, basis, products = means.split([width, size, width * size], -1)
+            return torch.cat([values, products - outcomes.outer(values, basis)], -1)
+
+        crossed = (f"{term} × {k}" for term in whole.terms for k in range(size))
+        return replace(whole, terms=(*whole.terms, *crossed), moments=moments, finish=finish)
+
+
+def heterogeneity_test(
+    trained: Trained, target: Wanted = "slope", covariates: str | Sequence[str] | None = None
+) -> HeterogeneityTest:
+    """Test that E[H | X] is constant, against trends and U-shapes in each covariate.
+
+    The debiased covariances of H with the covariates' ranks and squared ranks are tested jointly.
+    Ranks keep a skewed covariate's tail from deciding the result.
+    """
+    problem, data = trained.problem, trained.problem.data
+    if not problem.wiring.varying:
+        raise ValueError("Every coefficient of this fit is constant. Add covariates after a '|'.")
+    if covariates is None:
+        names = tuple(data.sources)
+    else:
+        names = (covariates,) if isinstance(covariates, str) else tuple(covariates)
+    basis = problem.weights.new_tensor(_rank_basis(data, None if covariates is None else names))
+    found = trained.debias(_Covariances(target, basis), 0.95)
+
+    # A term that the model holds constant has covariances of zero, up to rounding.
+    size = basis.shape[1]
+    width = len(found.terms) // (size + 1)
+    live = width + np.flatnonzero(found.errors[width:] > 1e-7 * found.errors[:width].repeat(size))
+    if not len(live):
+        raise ValueError(f"The model holds '{found.target}' constant, so there is nothing to test.")
+    errors = found.errors[live]
+    correlation = found.covariance_matrix[np.ix_(live, live)] / np.outer(errors, errors)
+    values, vectors = np.linalg.eigh(correlation)
+    kept = values > 1e-9 * values[-1]
+    statistic = float(((found.values[live] / errors) @ vectors[:, kept]) ** 2 @ (1 / values[kept]))
+    df = int(kept.sum())
+    freedom = problem.n - 1 if math.isinf(found.freedom) else found.freedom
+    if freedom < 2 * max(df, size):
+        raise ValueError(
+            f"Testing {max(df, size)} directions needs twice as many independent rows or clusters, "
+            f"and these data count as {freedom + 1:.0f}. Name fewer covariates."
+        )
+    residual = freedom - df + 1
+    p_value = float(stats.f.sf(statistic * residual / (freedom * df), df, residual))
+    return HeterogeneityTest(found.target, names, statistic, df, p_value)
+
+
+def _rank_basis(data: Dataset, names: tuple[str, ...] | None) -> np.ndarray:
+    """Orthonormal columns (n, K) that span each covariate's centred rank and its square."""
+    if names == ():
+        raise ValueError("covariates= is empty. Name at least one, or leave it out for all.")
+    columns = (
+        data.x.T if names is None else [c for n in names for c in regressors(data, n).values()]
+    )
+    ranks = np.column_stack([stats.rankdata(column) / len(column) for column in columns])
+    powers = np.column_stack([ranks, ranks**2])
+    vectors, lengths, _ = np.linalg.svd(powers - powers.mean(0), full_matrices=False)
+    return vectors[:, lengths > 1e-8 * lengths[0]] * math.sqrt(len(ranks))

@@ -1,0 +1,91 @@
+"""Targets made of other targets, with their joint uncertainty."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from bayesdml.data.wording import listed
+from bayesdml.estimand import Estimand, Guard
+from bayesdml.targets import outcomes
+from bayesdml.targets.names import Wanted, as_target
+from bayesdml.targets.question import Fitted, question
+
+# A ratio has no bounded 95% confidence set when its divisor is closer to zero (Fieller's theorem).
+DIVISOR_MARGIN = 1.96
+
+
+@question
+def difference(fitted: Fitted, a: Wanted, b: Wanted) -> Estimand:
+    """a − b, term by term. A target with one term pairs with every term of the other."""
+    first, second = fitted.bind(as_target(a)), fitted.bind(as_target(b))
+    both = _paired(fitted, first, second, "-", torch.sub)
+    scale = first.scale if first.scale == second.scale else both.scale
+    linear_in = first.linear_in if first.linear_in == second.linear_in else None
+    return replace(both, scale=scale, linear_in=linear_in)
+
+
+@question
+def ratio(fitted: Fitted, a: Wanted, b: Wanted) -> Estimand:
+    """a / b, term by term. It is refused if b is within 1.96 standard errors of zero."""
+    first, second = fitted.bind(as_target(a)), fitted.bind(as_target(b))
+    both = _paired(fitted, first, second, "/", torch.div)
+    reason = "The ratio divides by it, and so has no bounded interval. Use targets.difference."
+    scale = "ratio" if first.scale == second.scale else both.scale
+    return replace(both, scale=scale, guards=(*first.guards, Guard(second, DIVISOR_MARGIN, reason)))
+
+
+@question
+def select(fitted: Fitted, target: Wanted, *terms: str) -> Estimand:
+    """Some terms of a target."""
+    whole = fitted.bind(as_target(target))
+    if not terms or not set(terms) <= set(whole.terms) or len(set(terms)) < len(terms):
+        raise ValueError(
+            f"select needs distinct terms of '{whole.name}', which has "
+            f"{listed(whole.terms, 30)}; got {listed(terms) or 'none'}."
+        )
+    at = [whole.terms.index(term) for term in terms]
+    if whole.finish is None:
+        return replace(whole, terms=terms, moments=lambda state: whole.moments(state)[..., at])
+    return replace(whole, terms=terms, finish=lambda means: whole.values(means)[..., at])
+
+
+def _paired(
+    fitted: Fitted,
+    first: Estimand,
+    second: Estimand,
+    sign: str,
+    operation: Callable[[Tensor, Tensor], Tensor],
+) -> Estimand:
+    sizes = len(first.terms), len(second.terms)
+    if min(sizes) > 1 and sizes[0] != sizes[1]:
+        raise ValueError(
+            f"'{first.name}' has {sizes[0]} terms and '{second.name}' {sizes[1]}; they must have "
+            "as many, or either just one. Narrow one with targets.select."
+        )
+    pairs = [(first.terms[i % sizes[0]], second.terms[i % sizes[1]]) for i in range(max(sizes))]
+    labels = {(a, b): a if a == b else f"{a} {sign} {b}" for a, b in pairs}
+    split = fitted.width(first)
+    paired = Estimand(
+        f"{first.name} {sign} {second.name}",
+        tuple(labels.values()),
+        f"({first.scale}) {sign} ({second.scale})",
+        lambda state: outcomes.join([first.moments(state), second.moments(state)]),
+        lambda means: operation(
+            first.values(means[..., :split]), second.values(means[..., split:])
+        ),
+        uses_treatment=first.uses_treatment or second.uses_treatment,
+        simultaneous=first.simultaneous or second.simultaneous,
+        extrapolated=frozenset(
+            label
+            for (a, b), label in labels.items()
+            if a in first.extrapolated or b in second.extrapolated
+        ),
+        notes=tuple(dict.fromkeys(first.notes + second.notes)),
+        guards=first.guards + second.guards,
+    )
+    if operation is torch.sub and first.finish is None and second.finish is None:
+        # A difference of averages is an average, which keeps it open to projection.
+        return replace(paired, moments=lambda s: first.moments(s) - second.moments(s), finish=None)
+    return paired

@@ -1,0 +1,142 @@
+"""A target within groups of rows."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from numbers import Integral
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from bayesdml.data import Dataset
+from bayesdml.data.wording import counted
+from bayesdml.estimand import Estimand, State
+from bayesdml.targets import outcomes
+from bayesdml.targets.covariates import covariate, is_numeric, numeric_covariate, require_determined
+from bayesdml.targets.names import Wanted, as_target
+from bayesdml.targets.question import Fitted, finite_numbers, number_labels, question
+
+_MAX_NUMERIC_LEVELS, _MAX_GROUPS = 12, 60
+_MIN_ROWS, _MIN_CLUSTERS = 20, 5
+
+
+@dataclass(frozen=True)
+class Bins:
+    """A numeric covariate, and a number of bins or their edges."""
+
+    column: str
+    cuts: int | tuple[float, ...]
+
+
+def bins(column: str, cuts: int | Sequence[float] = 4) -> Bins:
+    """Groups for `by=`: `cuts` bins with about as many rows each, or the bins between edges.
+
+    A bin includes its upper edge. Rows beyond the outer edges form bins of their own.
+    """
+    if isinstance(cuts, Integral):
+        if int(cuts) < 2:
+            raise ValueError(f"bins needs 2 or more bins, or a list of edges; got {cuts}.")
+        return Bins(column, int(cuts))
+    edges = np.asarray(cuts, dtype=float)
+    if edges.ndim != 1 or np.isnan(edges).any() or (np.diff(edges) <= 0).any():
+        raise ValueError(f"bins needs a whole number or a list of rising edges; got {cuts!r}.")
+    return Bins(column, tuple(finite_numbers(edges[np.isfinite(edges)], "edges").tolist()))
+
+
+@question
+def groups(fitted: Fitted, target: Wanted, by: str | Bins, *, differences: bool = True) -> Estimand:
+    """The target within each group, and each group less the first, with a simultaneous band."""
+    codes, labels = _assign(fitted.problem.data, by)
+    _check_sizes(fitted.problem.data, codes, labels)
+    member = torch.tensor(codes, device=fitted.problem.device)
+    return _within(fitted.bind(as_target(target)), member, labels, differences)
+
+
+def _within(whole: Estimand, member: Tensor, labels: list[str], differences: bool) -> Estimand:
+    count = len(labels)
+
+    def moments(state: State) -> Tensor:
+        inside = torch.nn.functional.one_hot(member[state.part], count).to(state.phi)
+        return outcomes.join([outcomes.outer(inside, whole.moments(state)), inside])
+
+    def finish(means: Tensor) -> Tensor:
+        sums, shares = means[..., :-count].unflatten(-1, (count, -1)), means[..., -count:]
+        values = whole.values(sums / shares[..., None]).mT
+        if differences:
+            values = torch.cat([values, values[..., 1:] - values[..., :1]], -1)
+        return values.flatten(-2)
+
+    rows = labels + [f"{label} vs {labels[0]}" for label in labels[1:] if differences]
+    return replace(
+        whole,
+        terms=tuple(f"{term} | {row}" for term in whole.terms for row in rows),
+        moments=moments,
+        finish=finish,
+        simultaneous=True,
+        bounds=(-np.inf, np.inf) if differences else whole.bounds,
+        extrapolated=frozenset(f"{term} | {row}" for term in whole.extrapolated for row in rows),
+        guards=tuple(
+            replace(guard, estimand=_within(guard.estimand, member, labels, False))
+            for guard in whole.guards
+        ),
+    )
+
+
+def _assign(data: Dataset, by: str | Bins) -> tuple[np.ndarray, list[str]]:
+    """Each row's group (n,), and the groups' labels."""
+    if isinstance(by, Bins):
+        name, (codes, labels) = by.column, _binned(numeric_covariate(data, by.column), by)
+    else:
+        name, column = by, covariate(data, by)
+        codes, levels = pd.factorize(column, sort=True)
+        if is_numeric(column) and len(levels) > _MAX_NUMERIC_LEVELS:
+            raise ValueError(
+                f"{name!r} takes {len(levels):,} values, too many for groups. Pass "
+                f"by=targets.bins({name!r}, 4), or use targets.effect_curve({name!r})."
+            )
+        texts = number_labels(levels.to_numpy()) if column.dtype.kind == "f" else levels
+        labels = [f"{name}={text}" for text in texts]
+    if not 2 <= len(labels) <= _MAX_GROUPS:
+        raise ValueError(
+            f"by= must make 2 to {_MAX_GROUPS} groups, but {name!r} gives {len(labels)}."
+        )
+    require_determined(data, name, codes)
+    return codes, labels
+
+
+def _binned(values: np.ndarray, by: Bins) -> tuple[np.ndarray, list[str]]:
+    low, high = values.min(), values.max()
+    if isinstance(by.cuts, int):
+        edges = np.quantile(values, np.arange(1, by.cuts) / by.cuts, method="inverted_cdf")
+        if len(np.unique([*edges, high])) < by.cuts:
+            raise ValueError(
+                f"{by.column!r} has too many ties for {by.cuts} bins of equal size. Ask for "
+                "fewer, or give their edges."
+            )
+    else:
+        # An outer edge that only encloses the data cuts nothing off.
+        edges = np.array(by.cuts)
+        edges = edges[int(len(edges) > 2 and edges[0] <= low) :]
+        edges = edges[: len(edges) - int(edges[-1] >= high)]
+    if not len(edges):
+        return np.zeros(len(values), dtype=int), [by.column]
+    texts = number_labels(edges)
+    between = [f"{a}<{by.column}<={b}" for a, b in pairwise(texts)]
+    labels = [f"{by.column}<={texts[0]}", *between, f"{by.column}>{texts[-1]}"]
+    return np.searchsorted(edges, values), labels
+
+
+def _check_sizes(data: Dataset, codes: np.ndarray, labels: list[str]) -> None:
+    for code, label in enumerate(labels):
+        inside = codes == code
+        counts = [("row", int(inside.sum()), _MIN_ROWS)]
+        if data.cluster is not None:
+            counts.append(("cluster", len(np.unique(data.cluster[inside])), _MIN_CLUSTERS))
+        for unit, count, least in counts:
+            if count < least:
+                raise ValueError(
+                    f"Group '{label}' has {counted(count, unit)}, and a standard error needs at "
+                    f"least {least}. Merge it with another group."
+                )

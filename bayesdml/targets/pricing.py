@@ -1,0 +1,198 @@
+"""Profit at a price, the best prices, and the value of a policy."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from bayesdml.data.wording import counted
+from bayesdml.estimand import Estimand, Guard, State
+from bayesdml.targets import outcomes
+from bayesdml.targets.levers import Lever, lever
+from bayesdml.targets.maximise import Interpolant, row_maximum
+from bayesdml.targets.question import Fitted, finite_number, finite_numbers, question
+from bayesdml.targets.responses import Values, settings
+
+_PROFIT = "profit per row"
+
+
+@question
+def profit(
+    fitted: Fitted,
+    price: Values,
+    cost: float = 0.0,
+    *,
+    term: str | None = None,
+    alternative: str | None = None,
+) -> Estimand:
+    """E[(price − cost)·m(price, X)]. Several prices make a curve with a simultaneous band."""
+    moved = lever(fitted.problem, "profit", term, alternative)
+    earned = _profit_function(moved, cost)
+    grid, labels, beyond = settings(moved, price, "price")
+    return Estimand(
+        "profit",
+        labels,
+        _PROFIT,
+        lambda state: earned(state, outcomes.along(state, grid)).movedim(0, -1),
+        uses_treatment=moved.leaves_some,
+        simultaneous=len(grid) > 1,
+        extrapolated=beyond,
+        linear_in="mean",
+    )
+
+
+@question
+def best_price(
+    fitted: Fitted,
+    cost: float = 0.0,
+    bounds: tuple[float, float] | None = None,
+    *,
+    term: str | None = None,
+    alternative: str | None = None,
+) -> Estimand:
+    """The one price within `bounds` that maximises expected profit, and that profit.
+
+    The bounds default to the observed range. The profit curve is debiased and then maximised.
+    Bounds beyond that range mark the result as an extrapolation.
+    """
+    moved = lever(fitted.problem, "best_price", term, alternative)
+    low, high = _price_range(moved, bounds)
+    interpolant = Interpolant(low, high)
+    curve = fitted.bind(profit(interpolant.nodes, cost, term=term, alternative=alternative))
+
+    def clearance(means: Tensor) -> Tensor:
+        price = interpolant.maximum(means)[..., :1]
+        return torch.minimum(price - low, high - price)
+
+    reason = (
+        f"Profit is highest at an end of [{low:g}, {high:g}], where the price has no standard "
+        "error. Widen bounds=, or ask for targets.profit at that end."
+    )
+    edge = replace(curve, terms=("the distance to the nearer bound",), finish=clearance)
+    terms = ("price", "profit")
+    return Estimand(
+        "best_price",
+        terms,
+        f"units of {moved.name}; {_PROFIT}",
+        curve.moments,
+        interpolant.maximum,
+        uses_treatment=curve.uses_treatment,
+        extrapolated=frozenset(terms if any(moved.outside([low, high])) else ()),
+        guards=(Guard(edge, 0.0, reason),),
+    )
+
+
+@question
+def personalised_prices(
+    fitted: Fitted,
+    cost: float = 0.0,
+    bounds: tuple[float, float] | None = None,
+    *,
+    term: str | None = None,
+    alternative: str | None = None,
+) -> Estimand:
+    """E[max_p (p − cost)·m(p, X)] over p within `bounds`: profit at each row's own best price."""
+    moved = lever(fitted.problem, "personalised_prices", term, alternative)
+    earned = _profit_function(moved, cost)
+    low, high = _price_range(moved, bounds)
+
+    def moments(state: State) -> Tensor:
+        # By the envelope theorem the best price may be held fixed when differentiating.
+        with torch.no_grad():
+            prices = row_maximum(lambda price: earned(state, price), low, high)
+        return earned(state, prices)[..., None]
+
+    note = (
+        "'personalised_prices' is the profit if each row's demand were known. To value a rule "
+        "that you would deploy, fix it on other data and use targets.policy_value."
+    )
+    return Estimand(
+        "personalised_prices",
+        ("profit",),
+        _PROFIT,
+        moments,
+        uses_treatment=moved.leaves_some,
+        extrapolated=frozenset(["profit"] if any(moved.outside([low, high])) else []),
+        notes=(note,),
+    )
+
+
+@question
+def policy_value(
+    fitted: Fitted,
+    policy: Any,
+    cost: float | None = None,
+    *,
+    term: str | None = None,
+    alternative: str | None = None,
+) -> Estimand:
+    """E[m(t(X), X)] under a given policy; with `cost`, the profit E[(t(X) − cost)·m(t(X), X)].
+
+    Args:
+        policy: A function from a frame of the covariates to each row's treatment, or those
+            treatments. It must depend on the covariates alone, and not on these outcomes.
+    """
+    problem = fitted.problem
+    moved, data = lever(problem, "policy_value", term, alternative), problem.data
+    given = policy(data.columns[list(data.sources)].copy()) if callable(policy) else policy
+    if isinstance(given, str) and given not in data.sources:
+        raise ValueError(f"A policy must be a function of the covariates; {given!r} is not one.")
+    if isinstance(given, Tensor):
+        given = given.numpy(force=True)
+    if not isinstance(given, str) and np.ndim(given) == 0:
+        given = np.full(problem.n, given)
+    aligned = data.align(given, "policy")
+    if aligned.dtype.kind not in "biuf":
+        raise TypeError(f"policy must give numbers, such as 0 or 1; got {aligned[0]!r}.")
+    assigned = fitted.state.phi.new_tensor(aligned.astype(float))
+    outside = sum(moved.outside(assigned))
+    notes = (f"The policy leaves the observed range of {moved.name} on {counted(outside, 'row')}.",)
+    value = Estimand(
+        "policy_value",
+        outcomes.labelled(problem, [moved.label]),
+        problem.likelihood.centre,
+        lambda state: outcomes.means(state, moved.set(state, assigned[state.part])),
+        uses_treatment=moved.leaves_some,
+        bounds=outcomes.mean_bounds(problem),
+        notes=notes if outside else (),
+        linear_in="mean",
+    )
+    if cost is not None:
+        earned = _profit_function(moved, cost)
+        value = replace(
+            value,
+            terms=(moved.label,),
+            scale=_PROFIT,
+            moments=lambda state: earned(state, assigned[state.part])[..., None],
+            bounds=(-np.inf, np.inf),
+        )
+    return replace(value, extrapolated=frozenset(value.terms if outside else ()))
+
+
+def _profit_function(moved: Lever, cost: float) -> Callable[[State, Tensor | float], Tensor]:
+    """Each row's profit (..., n) at prices that broadcast against it."""
+    unit_cost = finite_number(cost, "cost")
+    sources = moved.problem.data.encoder.treatments.sources
+    if moved.name not in sources:
+        raise ValueError(
+            f"Profit needs the price in money, but '{moved.name}' is computed in the formula. "
+            f"Pass term= with the price's own column, one of: {', '.join(sources)}."
+        )
+
+    def earned(state: State, price: Tensor | float) -> Tensor:
+        demand = outcomes.means(state, moved.set(state, price))[..., moved.alternative or 0]
+        return (price - unit_cost) * demand
+
+    return earned
+
+
+def _price_range(moved: Lever, bounds: tuple[float, float] | None) -> tuple[float, float]:
+    if bounds is None:
+        return moved.span(0.0, "bounds")
+    ends = finite_numbers(bounds, "bounds")
+    if len(ends) != 2 or ends[0] > ends[1]:
+        raise ValueError(f"bounds must be (lowest, highest); got {bounds!r}.")
+    return float(ends[0]), float(ends[1])

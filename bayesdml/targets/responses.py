@@ -1,0 +1,168 @@
+"""The outcome at chosen treatments: its mean, index, quantiles and tail probabilities."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from bayesdml.estimand import Estimand, State
+from bayesdml.families import Rows
+from bayesdml.problem import Problem
+from bayesdml.targets import outcomes
+from bayesdml.targets.levers import Lever, lever
+from bayesdml.targets.question import Fitted, finite_numbers, number_labels, question
+
+Values = float | Sequence[float] | np.ndarray
+
+_GRID_POINTS = 20
+
+
+@question
+def mean_outcome(
+    fitted: Fitted,
+    t: Values | None = None,
+    *,
+    term: str | None = None,
+    alternative: str | None = None,
+) -> Estimand:
+    """E[m(t, X)] with every row's treatment set to `t`, or left as observed."""
+    problem = fitted.problem
+
+    def mean(state: State, rows: Rows) -> Tensor:
+        value = problem.likelihood.mean(state.phi, rows)
+        return value if problem.data.alternatives else value[..., None]
+
+    found = response(problem, "mean_outcome", problem.likelihood.centre, mean, t, term, alternative)
+    return replace(found, bounds=outcomes.mean_bounds(problem), linear_in="mean")
+
+
+@question
+def dose_response(
+    fitted: Fitted,
+    grid: Values | None = None,
+    *,
+    term: str | None = None,
+    alternative: str | None = None,
+) -> Estimand:
+    """The curve t ↦ E[m(t, X)], with pointwise intervals and a simultaneous band.
+
+    The default grid has 20 points from the treatment's 5th to its 95th percentile.
+    """
+    moved = lever(fitted.problem, "dose_response", term, alternative)
+    if grid is None:
+        grid = moved.two_values or np.linspace(*moved.span(0.05, "grid"), _GRID_POINTS)
+    curve = fitted.bind(mean_outcome(grid, term=term, alternative=alternative))
+    return replace(curve, name="dose_response", simultaneous=True)
+
+
+@question
+def mean_index(fitted: Fitted, t: Values | None = None, *, term: str | None = None) -> Estimand:
+    """E[α(X) + β(X)·t] on the link scale. For `tobit` it is the mean latent outcome."""
+    likelihood = _scalar_outcome(fitted.problem, "mean_index").likelihood
+
+    def index(state: State, rows: Rows) -> Tensor:
+        return likelihood.index(state.phi, rows)[..., None]
+
+    found = response(fitted.problem, "mean_index", likelihood.family.link, index, t, term)
+    return replace(found, linear_in="index")
+
+
+@question
+def quantile(
+    fitted: Fitted, q: Values, t: Values | None = None, *, term: str | None = None
+) -> Estimand:
+    """E[Q_q(Y | t, X)]: each row's conditional q quantile, averaged over the rows."""
+    problem, levels = _scalar_outcome(fitted.problem, "quantile"), finite_numbers(q, "q")
+    found = _per_level(problem, "quantile", problem.likelihood.quantile, "q=", levels, t, term)
+    support = problem.likelihood.family.support
+    note = "'quantile' averages each row's own quantile; it is not that of the pooled outcomes."
+    return replace(found, bounds=(support.lower, support.upper), notes=(note,))
+
+
+@question
+def exceedance(
+    fitted: Fitted, threshold: Values, t: Values | None = None, *, term: str | None = None
+) -> Estimand:
+    """E[P(Y > threshold | t, X)]: the share of outcomes above the threshold."""
+    problem = _scalar_outcome(fitted.problem, "exceedance")
+    levels, prefix = finite_numbers(threshold, "threshold"), f"{problem.data.outcome}>"
+    found = _per_level(
+        problem, "exceedance", problem.likelihood.exceedance, prefix, levels, t, term
+    )
+    return replace(found, scale="probability", bounds=(0.0, 1.0))
+
+
+def response(
+    problem: Problem,
+    name: str,
+    scale: str,
+    evaluate: Callable[[State, Rows], Tensor],
+    t: Values | None,
+    term: str | None,
+    alternative: str | None = None,
+    entries: Sequence[str] | None = None,
+) -> Estimand:
+    """The mean of `evaluate`, (..., n, entries), at each value of `t` or at the observed T.
+
+    Unless they are named, the entries are the outcome or a choice's shares.
+    """
+    entries = entries or problem.data.alternatives
+    if t is None:
+        if term is not None or alternative is not None:
+            raise ValueError(f"Target '{name}': term= and alternative= go with a value for t.")
+        terms = tuple(entries) or ("as observed",)
+        return Estimand(name, terms, scale, lambda state: evaluate(state, state.rows))
+    moved = lever(problem, name, term, alternative)
+    grid, labels, beyond = settings(moved, t, "t")
+
+    def moments(state: State) -> Tensor:
+        values = evaluate(state, state.at(moved.set(state, outcomes.along(state, grid))))
+        return values.movedim(0, -2).flatten(-2)
+
+    by_value = [[f"{label}: {entry}" for entry in entries] or [label] for label in labels]
+    flagged = (each for label, each in zip(labels, by_value, strict=True) if label in beyond)
+    return Estimand(
+        name,
+        tuple(each for group in by_value for each in group),
+        scale,
+        moments,
+        uses_treatment=moved.leaves_some,
+        extrapolated=frozenset().union(*flagged),
+    )
+
+
+def settings(
+    moved: Lever, values: Values, argument: str
+) -> tuple[np.ndarray, tuple[str, ...], frozenset[str]]:
+    """The checked values of a lever, their labels, and the labels of those outside the data."""
+    grid = finite_numbers(values, argument)
+    labels = tuple(f"{moved.label}={text}" for text in number_labels(grid))
+    outside = zip(labels, moved.outside(grid), strict=True)
+    return grid, labels, frozenset(label for label, flag in outside if flag)
+
+
+def _per_level(
+    problem: Problem,
+    name: str,
+    method: Callable[[Tensor, Rows, float], Tensor],
+    prefix: str,
+    levels: np.ndarray,
+    t: Values | None,
+    term: str | None,
+) -> Estimand:
+    def evaluate(state: State, rows: Rows) -> Tensor:
+        return torch.stack([method(state.phi, rows, level) for level in levels.tolist()], -1)
+
+    entries = [prefix + text for text in number_labels(levels)]
+    return response(problem, name, "outcome", evaluate, t, term, entries=entries)
+
+
+def _scalar_outcome(problem: Problem, target: str) -> Problem:
+    if problem.data.alternatives:
+        raise ValueError(
+            f"Target '{target}' needs a numeric outcome, and this one is a choice. Use "
+            "targets.mean_outcome for the shares."
+        )
+    return problem
