@@ -5,7 +5,7 @@ import math
 import pandas as pd
 from tabulate import tabulate
 
-METHODS = ("posterior", "debiased", "corrected")
+METHODS = ("posterior", "debiased", "corrected", "oracle")
 
 
 def coverage_table(studies):
@@ -37,7 +37,7 @@ def _rows(name, study):
     if not terms.ngroups:
         yield {"design": name, **counts}
     for (target, term), group in terms:
-        methods = group.set_index("method").reindex([*METHODS, "oracle"])
+        methods = group.set_index("method").reindex(METHODS)
         debiased, oracle = methods.loc["debiased"], methods.loc["oracle"]
         effect_rmse = study.effect_rmse.get(term, math.nan) if target == "slope" else math.nan
         yield {

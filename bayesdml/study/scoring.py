@@ -4,7 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from statistics import NormalDist
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -12,7 +12,7 @@ import pandas as pd
 from bayesdml.study.record import Row
 from bayesdml.study.sample import Sample
 
-Measurements = pd.DataFrame | Iterable[Mapping[str, Any]]
+Measurements: TypeAlias = pd.DataFrame | Iterable[Mapping[str, Any]]
 
 
 class StudyError(ValueError):
@@ -38,9 +38,9 @@ def score(
             )
     z = NormalDist().inv_cdf((1 + level) / 2)
     rivals = [
-        Row(*key, method, float(estimate), float(se), estimate - z * se, estimate + z * se)
+        Row(target, term, method, float(estimate), float(se), estimate - z * se, estimate + z * se)
         for method, estimates in sample.reference.items()
-        for key, (estimate, se) in _by_term(estimates, terms).items()
+        for (target, term), (estimate, se) in _by_term(estimates, terms).items()
     ]
     rows = [row for row in compared + rivals if row[:2] in truth] + extra
     return [_judge(row, truth) for row in rows]
