@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from bayesdml.fitting import fit as fit
     from bayesdml.report import Report as Report
     from bayesdml.results import Fit as Fit
+    from bayesdml.results import compare as compare
     from bayesdml.results import load as load
     from bayesdml.study import Estimate as Estimate
     from bayesdml.study import Sample as Sample
@@ -24,6 +25,7 @@ _MODULES = ("families", "targets")
 _NAMES = {
     "fit": "fitting",
     "Fit": "results",
+    "compare": "results",
     "load": "results",
     "Report": "report",
     "Estimate": "study",
@@ -33,7 +35,7 @@ _NAMES = {
     "simulation_study": "study",
 }
 
-__all__ = [*_MODULES, *_NAMES]  # noqa: PLE0604
+__all__ = [*_MODULES, *_NAMES]
 
 
 def __getattr__(name: str) -> Any:

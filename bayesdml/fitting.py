@@ -9,6 +9,7 @@ import torch
 
 from bayesdml import families
 from bayesdml.data import prepare
+from bayesdml.data.tables import frame_table
 from bayesdml.debias import check_size, default_folds, known_law
 from bayesdml.families import Family
 from bayesdml.network import Architecture, check_architecture
@@ -128,7 +129,7 @@ def fit(
     method = method.strip().lower() if isinstance(method, str) else method
     settings = Settings(method, seed, folds, repeats, split, chains, draws, warmup, n_jobs)
     if isinstance(treatment, str) and data is not None:
-        treatment = data[treatment]
+        treatment = frame_table(data).column(treatment)
     with isolated(child_seed(settings.seed, 4)):
         problem = pose(dataset, chosen, priors or {}, where)
         neural = bool(problem.wiring.varying)

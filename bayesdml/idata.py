@@ -14,6 +14,7 @@ from torch import Tensor
 
 from bayesdml.draws import check_kept, over_rows
 from bayesdml.estimand import Target
+from bayesdml.families import Likelihood
 from bayesdml.inference import BayesianModel
 from bayesdml.problem import Problem
 from bayesdml.runtime import child_seed, isolated
@@ -45,12 +46,8 @@ def to_idata(
 ) -> Any:
     """See `Fit.to_idata`."""
     problem, posterior = trained.problem, trained.posterior
-    if log_likelihood and problem.likelihood.quasi:
-        raise ValueError(
-            f"Family '{problem.likelihood.family.name}' is a quasi-likelihood, not a distribution "
-            "of the outcome, so it has no log-likelihood for LOO or WAIC. Compare such fits by "
-            "their targets, or use a full likelihood such as 'beta'."
-        )
+    if log_likelihood:
+        check_likelihood(problem.likelihood)
     shape, weights = posterior.draws.shape[:2], posterior.draws.flatten(0, 1)
     kept = len(weights) * (log_likelihood + posterior_predictive) + PRIOR_DRAWS * prior
     check_kept(problem.n, kept, 1, "Ask for fewer groups, or fit with fewer draws= or rows.")
@@ -88,10 +85,22 @@ def to_idata(
         for group, values in pointwise.items():
             groups[group] = {"y": ((*_SAMPLE, "row"), values.reshape(*shape, -1))}
         if prior:
-            drawn, outcomes = prior_draws(BayesianModel(problem, posterior.network), PRIOR_DRAWS)
+            model = BayesianModel(problem, posterior.network)
+            # Its own seed, so that it does not depend on which other groups were asked for.
+            with isolated(child_seed(trained.settings.seed, 9)):
+                drawn, outcomes = prior_draws(model, PRIOR_DRAWS)
             groups["prior"] = parameters(problem, drawn[None])
             groups["prior_predictive"] = {"y": ((*_SAMPLE, "row"), outcomes[None])}
     return _assemble(groups, coords)
+
+
+def check_likelihood(likelihood: Likelihood) -> None:
+    if likelihood.quasi:
+        raise ValueError(
+            f"Family '{likelihood.family.name}' is a quasi-likelihood, not a distribution "
+            "of the outcome, so it has no log-likelihood for LOO or WAIC. Compare such fits by "
+            "their targets, or use a full likelihood such as 'beta'."
+        )
 
 
 def parameters(problem: Problem, weights: Tensor) -> Variables:

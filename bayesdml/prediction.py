@@ -57,7 +57,7 @@ class Query:
 
 
 def theta(
-    trained: Trained, new_data: Any, x: Any, draws: int, interval: bool, level: float
+    trained: Trained, new_data: Any = None, x: Any = None, draws: int = 0, interval: bool = False, level: float = 0.95
 ) -> pd.DataFrame:
     """See `Fit.theta`."""
     problem, likelihood = trained.problem, trained.problem.likelihood

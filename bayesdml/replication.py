@@ -32,7 +32,7 @@ def replicate(trained: Trained, seed: int) -> Trained:
     y = _outcomes(trained, replace(trained.problem, data=data), child_seed(seed, 6))
     censored = data.censored
     if censored is not None:
-        limits = _censoring_times(original, len(y), rng)
+        limits = censoring_times(original, len(y), rng)
         y, censored = np.minimum(y, limits), y > limits
     problem = replace(trained.problem, data=replace(data, y=y, censored=censored))
     settings = replace(trained.settings, seed=seed)
@@ -74,7 +74,7 @@ def _resample(data: Dataset, rng: np.random.Generator) -> tuple[np.ndarray, np.n
     return np.concatenate([members[c] for c in drawn]), np.arange(len(sizes)).repeat(sizes[drawn])
 
 
-def _censoring_times(data: Dataset, count: int, rng: np.random.Generator) -> np.ndarray:
+def censoring_times(data: Dataset, count: int, rng: np.random.Generator) -> np.ndarray:
     """Draws from the Kaplan–Meier estimate of the censoring law, whose remainder is "never"."""
     from scipy import stats
 

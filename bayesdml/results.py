@@ -13,7 +13,7 @@ from bayesdml.debias import Debiased
 from bayesdml.display import Displayed, Page
 from bayesdml.estimand import Target
 from bayesdml.inference import BayesianModel
-from bayesdml.report import Report, Section, Summary, describe, summarise
+from bayesdml.report import Plots, Report, Summary, describe, section, summarise
 from bayesdml.trained import Trained
 
 
@@ -25,8 +25,7 @@ class Fit(Displayed):
 
     def compare(self, *wanted: str | Target, by: Any = None, level: float = 0.95) -> Report:
         """The `posterior`, `debiased` and `corrected` intervals of each target; "slope" if none."""
-        answers = (self.trained.answer(each, level) for each in _resolved(wanted or ["slope"], by))
-        return Report((Section(None, self.trained, tuple(answers)),))
+        return Report((section(None, self.trained, wanted, by, level),))
 
     def debias(
         self, target: str | Target = "slope", *, by: Any = None, level: float = 0.95
@@ -109,6 +108,11 @@ class Fit(Displayed):
         return {key: value for part in parts for key, value in part.items()}
 
     @property
+    def plot(self) -> Plots:
+        """The plots, such as `fit.plot.effects()` and `fit.plot.overlap()`."""
+        return Plots(self.trained)
+
+    @property
     def idata(self) -> Any:
         """A new ArviZ object with `posterior`, `observed_data` and, for NUTS, `sample_stats`."""
         return self.to_idata()
@@ -155,6 +159,23 @@ class Fit(Displayed):
 
     def _page(self) -> Page:
         return describe(self.trained)
+
+
+def compare(
+    fits: Mapping[str, Fit], *wanted: str | Target, by: Any = None, level: float = 0.95
+) -> Report:
+    """`Fit.compare` for several fits, by name, in one report. Its `loo()` ranks them."""
+    example = "such as {'logit': first, 'probit': second}"
+    if not isinstance(fits, Mapping):
+        raise TypeError(f"compare takes fits by name, {example}; got {type(fits).__name__}.")
+    if not fits:
+        raise ValueError(f"compare takes fits by name, {example}; got none.")
+    for name, fit in fits.items():
+        if not (name and isinstance(name, str) and isinstance(fit, Fit)):
+            raise TypeError(
+                f"compare takes fits by name, {example}; got {name!r}: {type(fit).__name__}."
+            )
+    return Report(tuple(section(name, f.trained, wanted, by, level) for name, f in fits.items()))
 
 
 def load(

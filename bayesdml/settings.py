@@ -47,9 +47,9 @@ class Settings:
 
 def resolve_device(device: str | torch.device) -> torch.device:
     """The device, if this machine has it."""
-    kind, _, number = str(device).partition(":")
     count = torch.cuda.device_count()
-    if kind == "cpu" or (kind == "cuda" and int(number or 0) < count):
+    gpus = ["cuda", *(f"cuda:{number}" for number in range(count))] if count else []
+    if str(device) in ("cpu", "cpu:0", *gpus):
         return torch.device(device)
     found = f"{count} CUDA device(s)" if count else "no CUDA device"
     raise ValueError(

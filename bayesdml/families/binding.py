@@ -23,7 +23,7 @@ from .start import spread_of
 from .support import COUNT, Support, describe_values, suggest_family
 
 _DURATIONS = ("gamma", "lognormal", "weibull")
-_PROBE_ROWS = 500
+_PROBE_ROWS, _PROBE_CELLS = 500, 200_000
 
 
 def bind(
@@ -256,7 +256,9 @@ def _probe(likelihood: Likelihood, rows: Rows, outcome: str) -> Likelihood:
     if not family.builtin:
         _check_finite(likelihood, phi, rows, label, outcome)
 
-    rows = rows.take(_probe_rows(rows))
+    # Any row shows whether a built-in's Hessian moves, so a wide one need not fill the memory.
+    count = max(1, _PROBE_CELLS // len(phi) ** 2) if family.builtin else _PROBE_ROWS
+    rows = rows.take(_probe_rows(rows, min(count, _PROBE_ROWS)))
     # Shifts on the unit scale and on y's, since it is not known which θ has which units.
     shifts = phi.new_zeros(5, 1, len(phi))
     spread = float(likelihood.model.spread)
@@ -274,10 +276,10 @@ def _probe(likelihood: Likelihood, rows: Rows, outcome: str) -> Likelihood:
     return likelihood
 
 
-def _probe_rows(rows: Rows) -> Tensor:
+def _probe_rows(rows: Rows, count: int) -> Tensor:
     """A spread of rows that includes the extreme and the censored, whose Hessians may differ."""
     y = rows.outcome
-    regular = torch.arange(0, len(y), max(1, len(y) // _PROBE_ROWS), device=y.device)
+    regular = torch.arange(0, len(y), max(1, len(y) // count), device=y.device)
     censored = [] if rows.censored is None else [rows.censored.byte().argmax()]
     return torch.cat([regular, torch.stack([y.argmin(), y.argmax(), *censored])])
 

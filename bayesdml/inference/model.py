@@ -59,7 +59,10 @@ class BayesianModel:
             if p in problem.wiring.fixed:
                 value = network.weights[p]
             elif p in stated:
-                value = stated[p].natural.inv(pyro.sample(name, stated[p].prior).to(spread))
+                own = stated[p].prior
+                # Pyro cannot sample a plain torch distribution until it is wrapped.
+                own = own if callable(own) else dist.TransformedDistribution(own, [])
+                value = stated[p].natural.inv(pyro.sample(name, own).to(spread))
             else:
                 centred = bool(problem.to_raw[p].count_nonzero() > 1)
                 prior = dist.Normal(network.prior_mean[p], spread[p])

@@ -1,6 +1,7 @@
 """Tables, text, HTML and plots."""
 
-from bayesdml.report.comparison import Report, Section
+from bayesdml.report.comparison import Report, section
+from bayesdml.report.gallery import Plots
 from bayesdml.report.summary import Summary, describe, summarise
 
-__all__ = ["Report", "Section", "Summary", "describe", "summarise"]
+__all__ = ["Plots", "Report", "Summary", "describe", "section", "summarise"]

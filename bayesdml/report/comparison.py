@@ -1,15 +1,18 @@
 """`Report`: the three answers about each target, from one fit or several."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
+from bayesdml import targets
 from bayesdml.data.wording import listed
 from bayesdml.debias import Answer, Debiased
 from bayesdml.display import Page
+from bayesdml.estimand import Target
 from bayesdml.report import notes
+from bayesdml.report.ranking import rank
 from bayesdml.report.summary import headline
 from bayesdml.report.table import Tabular
 from bayesdml.trained import Trained
@@ -27,11 +30,19 @@ class Section:
     answers: tuple[Answer, ...]
 
     def notes(self) -> list[str]:
-        by_target = {}
+        by_target: dict[str | None, list[str]] = {}
         for answer in self.answers:
             by_target.setdefault(answer.estimand.name, []).extend(notes.about_answer(answer))
         regimes = [answer.debiased.regime_note for answer in self.answers]
         return [*_merged(by_target.items()), *notes.about_fit(self.trained), *regimes[:1]]
+
+
+def section(
+    name: str | None, trained: Trained, wanted: Sequence[str | Target], by: Any, level: float
+) -> Section:
+    """Answer each target; "slope" if there is none."""
+    resolved = [targets.resolve(target, by) for target in wanted or ["slope"]]
+    return Section(name, trained, tuple(trained.answer(each, level) for each in resolved))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -47,7 +58,7 @@ class Report(Tabular):
     @property
     def notes(self) -> tuple[str, ...]:
         """What is printed under the table."""
-        return tuple(_merged((section.name, section.notes()) for section in self.sections))
+        return tuple(_merged((each.name, each.notes()) for each in self.sections))
 
     def to_frame(self) -> pd.DataFrame:
         """A row per target, term and method, and per `fit` if there are several.
@@ -56,9 +67,9 @@ class Report(Tabular):
         A curve adds its simultaneous band, `band_lower` and `band_upper`.
         """
         frames = []
-        for section in self.sections:
-            label = {} if section.name is None else {"fit": section.name}
-            for frame in (answer.to_frame() for answer in section.answers):
+        for each in self.sections:
+            label = {} if each.name is None else {"fit": each.name}
+            for frame in (answer.to_frame() for answer in each.answers):
                 frames.append(frame.assign(**label)[[*label, *frame]])
         return pd.concat(frames, ignore_index=True)
 
@@ -76,8 +87,27 @@ class Report(Tabular):
         table = pd.DataFrame(getattr(answer, method), None, list(answer.estimand.terms), copy=True)
         return table.rename_axis("draw")
 
+    def plot(
+        self, ax: "Axes | Sequence[Axes] | None" = None, *, target: str | int | None = None
+    ) -> Any:
+        """The intervals side by side over the posterior density; a curve with its bands.
+
+        Each target gets a panel, unless `ax` is one `Axes`, which they then share. Returns the
+        axes: an array of them if there are several.
+        """
+        from bayesdml.report.plots.intervals import plot_report
+
+        names = [answer.estimand.name for answer in self.sections[0].answers]
+        chosen = range(len(names)) if target is None else [_position("target", target, names)]
+        panels = [{each.name: each.answers[i] for each in self.sections} for i in chosen]
+        return plot_report(panels, ax)
+
+    def loo(self) -> pd.DataFrame:
+        """`az.compare` of the fits, best first. It refuses likelihoods that are not comparable."""
+        return rank({str(each.name): each.trained for each in self.sections})
+
     def _answer(self, target: str | int | None, fit: str | None) -> Answer:
-        fits = [section.name for section in self.sections]
+        fits = [each.name for each in self.sections]
         answers = self.sections[_position("fit", fit, fits)].answers
         return answers[_position("target", target, [each.estimand.name for each in answers])]
 

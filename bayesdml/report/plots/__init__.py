@@ -1,0 +1,1 @@
+"""Matplotlib figures. Importing this package imports matplotlib, so callers do it on first use."""

@@ -1,0 +1,169 @@
+"""A report's intervals: a forest over the posterior densities, or curves with their bands."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from scipy.ndimage import gaussian_filter1d
+
+from bayesdml.debias import METHODS, Answer
+from bayesdml.report.plots import canvas
+
+_COLOURS = dict(zip(METHODS, ("C0", "C1", "C2"), strict=True))
+_MARKERS = dict(zip(METHODS, "osD", strict=True))
+_MOST_DENSITIES = 12
+MAX_FOREST_ROWS = 300
+
+# One target's answers, by the name of the fit.
+Panel = dict[str | None, Answer]
+
+
+@dataclass(frozen=True)
+class Row:
+    """A line of a forest: its three methods, and the plain posterior's draws."""
+
+    name: str
+    table: pd.DataFrame
+    draws: np.ndarray
+
+
+def plot_report(targets: Sequence[Panel], ax: Axes | Sequence[Axes] | None) -> Axes | np.ndarray:
+    """See `Report.plot`."""
+    if (count := sum(map(_row_count, targets))) > MAX_FOREST_ROWS:
+        raise ValueError(
+            f"The plot would have {count:,} rows, and the limit is {MAX_FOREST_ROWS}. Pick one "
+            "target with target=, or ask the target for fewer terms."
+        )
+    if isinstance(ax, Axes) and len(targets) > 1:
+        rows = [row for panel in targets for row in _rows(panel, named=True)]
+        _forest(ax, rows)
+        return canvas.label(ax, _intervals(targets[0]), "each on its own scale")
+    if ax is None:
+        counts = map(_row_count, targets)
+        given = canvas.panels([1.9 + 0.5 * count if count else 4.2 for count in counts])
+    else:
+        given = [canvas.checked(each) for each in np.ravel(np.array(ax, dtype=object))]
+    if len(given) != len(targets):
+        raise ValueError(f"ax= has {len(given)} axes; pass one, or {len(targets)}, one per target.")
+    for each, panel in zip(given, targets, strict=True):
+        estimand = _first(panel).estimand
+        title = f"{estimand.name}: {_intervals(panel)}"
+        if _is_curve(panel):
+            _curves(each, panel)
+            canvas.label(each, title, estimand.grid.name, _scale(panel))
+        else:
+            _forest(each, _rows(panel, named=False))
+            canvas.label(each, title, _scale(panel))
+    return given[0] if len(given) == 1 else np.array(given, dtype=object)
+
+
+def _first(panel: Panel) -> Answer:
+    return next(iter(panel.values()))
+
+
+def _is_curve(panel: Panel) -> bool:
+    grids = [answer.estimand.grid for answer in panel.values()]
+    return all(grid is not None and len(set(grid.values)) > 2 for grid in grids)
+
+
+def _row_count(panel: Panel) -> int:
+    return 0 if _is_curve(panel) else sum(len(each.estimand.terms) for each in panel.values())
+
+
+def _intervals(panel: Panel) -> str:
+    return f"{100 * _first(panel).debiased.level:g}% intervals"
+
+
+def _scale(panel: Panel) -> str:
+    scales = {answer.estimand.scale for answer in panel.values()}
+    return scales.pop() if len(scales) == 1 else "each fit on its own scale"
+
+
+def _rows(panel: Panel, named: bool) -> list[Row]:
+    """Terms in order, each with its fits side by side. `named` adds the target to the labels."""
+    mixed = named or len({answer.estimand.scale for answer in panel.values()}) > 1
+    by_term: dict[str, list[Row]] = {}
+    for fit, answer in panel.items():
+        estimand, table = answer.estimand, answer.to_frame()
+        for i, term in enumerate(estimand.terms):
+            name = ", ".join(filter(None, [estimand.name * named, term, fit]))
+            name += f" ({estimand.scale})" * mixed + " *" * (term in estimand.extrapolated)
+            own = table.iloc[i * len(METHODS) : (i + 1) * len(METHODS)]
+            by_term.setdefault(term, []).append(Row(name, own, answer.posterior[:, i]))
+    return [row for rows in by_term.values() for row in rows]
+
+
+def _forest(ax: Axes, rows: Sequence[Row]) -> None:
+    entries: dict[str, Artist] = {}
+    places = np.arange(len(rows))
+    table = pd.concat([row.table for row in rows])
+    for shift, method in zip((-0.22, 0.0, 0.22), METHODS, strict=True):
+        own, colour = table[table["method"] == method], _COLOURS[method]
+        ax.hlines(places + shift, own["lower"], own["upper"], colour, linewidth=2)
+        (entries[method],) = ax.plot(
+            own["estimate"], places + shift, _MARKERS[method], color=colour, markersize=5
+        )
+    if len(rows) <= _MOST_DENSITIES:
+        for place, row in enumerate(rows):
+            if np.ptp(row.draws) > 1e-9 * np.abs(row.draws).max():
+                x, height = _density(row.draws)
+                base = place + 0.42
+                entries["posterior density"] = ax.fill_between(
+                    x, base, base - 0.84 * height, color="C0", alpha=0.18, linewidth=0, zorder=0
+                )
+    low, high = ax.get_xlim()
+    if low < 0 < high:
+        ax.axvline(0, color=canvas.GREY, linewidth=0.8, zorder=0)
+    if table["extrapolation"].any():
+        (entries["* extrapolation"],) = ax.plot([], [], " ")
+    ax.set_yticks(places, [canvas.wrapped(row.name, 28) for row in rows], **canvas.PLAIN)
+    ax.set_ylim(len(rows) - 0.5, -0.5)
+    ax.locator_params("x", nbins=5)
+    canvas.legend(ax, entries)
+
+
+def _density(draws: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A smoothed histogram of height 1, over all but the far tails."""
+    low, high = np.quantile(draws, [0.005, 0.995])
+    margin = 0.15 * (high - low)
+    counts, edges = np.histogram(draws, 150, (low - margin, high + margin))
+    smooth = gaussian_filter1d(counts.astype(float), 7)
+    return (edges[1:] + edges[:-1]) / 2, smooth / smooth.max()
+
+
+def _curves(ax: Axes, panel: Panel) -> None:
+    """One curve shows all three methods; several show the debiased one, a colour each."""
+    curves = {}
+    for fit, answer in panel.items():
+        grid = answer.estimand.grid
+        assert grid is not None
+        table = answer.to_frame().assign(
+            x=np.repeat(grid.values, len(METHODS)), line=np.repeat(grid.lines, len(METHODS))
+        )
+        for line, own in table.groupby("line", sort=False):
+            curves[", ".join(filter(None, [fit, line]))] = own.sort_values("x", kind="stable")
+
+    entries: dict[str, Artist] = {}
+    alone = len(curves) == 1
+    for number, (name, table) in enumerate(curves.items()):
+        for method in METHODS if alone else ("debiased",):
+            own = table[table["method"] == method]
+            x, colour = own["x"], _COLOURS[method] if alone else f"C{number}"
+            shown = method if alone else f"{name} (debiased)"
+            (entries[shown],) = ax.plot(x, own["estimate"], color=colour, marker=".")
+            if method != "debiased":
+                ax.plot(x, own[["lower", "upper"]], ":", color=colour, linewidth=1)
+                continue
+            shade = {"color": colour, "linewidth": 0, "zorder": 1}
+            ax.fill_between(x, own["lower"], own["upper"], alpha=0.25, **shade)
+            if "band_lower" in own:
+                band = ax.fill_between(x, own["band_lower"], own["band_upper"], alpha=0.12, **shade)
+    if "band_lower" in table:
+        entries["simultaneous band"] = band
+    table = pd.concat(curves.values())
+    if len(beyond := table[table["extrapolation"] & (table["method"] == "debiased")]):
+        (entries["extrapolation"],) = ax.plot(beyond["x"], beyond["estimate"], "x", color="C3")
+    canvas.legend(ax, entries)

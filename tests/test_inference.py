@@ -1,0 +1,74 @@
+"""SVI and NUTS: that they agree, and that they say when they have failed."""
+
+import numpy as np
+import pytest
+from fixtures.samples import FORMULA, by_method, confounded, covariates, fit
+from numpy.testing import assert_allclose
+from scipy.special import expit
+
+from bayesdml.inference import nuts
+
+
+def test_svi_and_nuts_agree_on_a_beta_outcome():
+    frame, rng = covariates(600)
+    frame["t"] = 0.5 * frame.a + rng.normal(size=600)
+    mean = expit(0.5 * frame.a + (0.3 + 0.2 * frame.a) * frame.t)
+    frame["y"] = rng.beta(8 * mean, 8 * (1 - mean))
+    svi = fit(FORMULA, frame, family="beta", folds=2)
+    sampled = fit(FORMULA, frame, family="beta", folds=2, method="nuts", chains=2, draws=200)
+    assert svi.converged and sampled.converged
+
+    def draws(fitted):
+        posterior = fitted.idata.posterior
+        return np.stack([posterior["mean_theta"].sel(term="t"), posterior["precision"]])
+
+    ours, exact = draws(svi).reshape(2, -1), draws(sampled).reshape(2, -1)
+    assert (abs(ours.mean(1) - exact.mean(1)) < 0.5 * exact.std(1)).all()
+    assert_allclose(ours.std(1), exact.std(1), rtol=0.25)
+    assert by_method(svi).loc["debiased"].equals(by_method(sampled).loc["debiased"])
+
+
+def test_the_three_intervals_have_similar_widths_under_confounding(confounded_fit):
+    table = by_method(confounded_fit)
+    assert list(table.index) == ["posterior", "debiased", "corrected"]
+    assert_allclose(table.se, table.se["debiased"], rtol=0.25)
+    assert (table.lower < 1).all() and (table.upper > 1).all()
+
+
+def test_svi_says_that_it_converged(confounded_fit):
+    assert confounded_fit.converged
+    assert confounded_fit.convergence_note.startswith("SVI converged")
+
+
+def test_svi_says_when_it_ran_out_of_steps(monkeypatch):
+    monkeypatch.setattr("bayesdml.inference.svi.MAX_STEPS", 5)
+    with pytest.warns(RuntimeWarning, match="SVI did not converge"):
+        fitted = fit("y ~ t", confounded())
+    assert not fitted.converged
+    assert "did not converge" in str(fitted.compare())
+
+
+def test_nuts_reports_divergences(monkeypatch):
+    kernel = nuts.NUTS
+    monkeypatch.setattr(
+        nuts, "NUTS", lambda **given: kernel(**given | {"step_size": 1e3, "adapt_step_size": False})
+    )
+    with pytest.warns(RuntimeWarning, match="10 divergences"):
+        fitted = fit("y ~ t", confounded(), method="nuts", chains=1, draws=10, warmup=5)
+    assert not fitted.converged
+    assert fitted.idata.sample_stats["diverging"].values.all()
+
+
+def test_svi_on_a_sample_of_the_rows_matches_svi_on_all(monkeypatch):
+    frame = confounded(800).assign(y=lambda f: f.y > 0)
+    whole = by_method(fit("y ~ t", frame, family="logit")).loc["posterior"]
+    monkeypatch.setattr("bayesdml.inference.posterior._SVI_EXACT_ROWS", 100)
+    sampled = by_method(fit("y ~ t", frame, family="logit")).loc["posterior"]
+    assert_allclose(sampled, whole, atol=0.15 * whole.se)
+
+
+def test_clusters_widen_all_three_intervals():
+    frame = confounded(150)
+    copies = frame.loc[frame.index.repeat(4)].reset_index(names="original")
+    clustered = by_method(fit("y ~ t", copies, cluster="original"))
+    assert_allclose(clustered.se, by_method(fit("y ~ t", frame)).se["debiased"], rtol=0.15)
