@@ -1,7 +1,7 @@
 """What a target is to the estimator: per-row moments H, and a smooth function of their means."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
@@ -57,6 +57,25 @@ class State:
 
 
 @dataclass(frozen=True)
+class Grid:
+    """Where the terms of a curve lie: each has a value on the axis `name`, and a line's label."""
+
+    name: str
+    values: tuple[float, ...]
+    lines: tuple[str, ...]
+
+    @classmethod
+    def of(cls, name: str, points: Iterable[tuple[float, str]]) -> "Grid":
+        """From each term's value and line."""
+        values, lines = zip(*points, strict=True)
+        return cls(name, tuple(map(float, values)), lines)
+
+    @property
+    def points(self) -> list[tuple[float, str]]:
+        return list(zip(self.values, self.lines, strict=True))
+
+
+@dataclass(frozen=True)
 class Estimand:
     """μ = finish(E[moments]), a vector with one entry per term.
 
@@ -70,6 +89,7 @@ class Estimand:
         extrapolated: The terms that ask about treatments outside the observed range.
         guards: Conditions without which μ is ill-defined.
         linear_in: What μ is a linear functional of, if anything; sensitivity bounds need that.
+        grid: The terms' places, if they form curves.
     """
 
     name: str
@@ -84,6 +104,7 @@ class Estimand:
     notes: tuple[str, ...] = ()
     guards: tuple["Guard", ...] = ()
     linear_in: Literal["mean", "index"] | None = None
+    grid: Grid | None = None
 
     def values(self, means: Tensor) -> Tensor:
         return means if self.finish is None else self.finish(means)

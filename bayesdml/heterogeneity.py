@@ -5,12 +5,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+import pandas as pd
 import torch
 from scipy import stats
 from torch import Tensor
 
 from bayesdml.data import Dataset
 from bayesdml.data.wording import listed
+from bayesdml.display import Displayed, Page
 from bayesdml.estimand import Estimand, State, Target
 from bayesdml.targets import Wanted, outcomes
 from bayesdml.targets.covariates import regressors
@@ -19,8 +21,8 @@ from bayesdml.targets.question import Fitted
 from bayesdml.trained import Trained
 
 
-@dataclass(frozen=True)
-class HeterogeneityTest:
+@dataclass(frozen=True, repr=False)
+class HeterogeneityTest(Displayed):
     """A Wald test that the effect is uncorrelated with smooth functions of the covariates.
 
     Attributes:
@@ -34,12 +36,11 @@ class HeterogeneityTest:
     df: int
     p_value: float
 
-    def __str__(self) -> str:
-        return (
-            f"Test of no heterogeneity in '{self.target}' along {listed(self.covariates)}\n"
-            f"Wald statistic {self.statistic:.2f} on {self.df} degrees of freedom, "
-            f"p = {self.p_value:.3g}"
-        )
+    def _page(self) -> Page:
+        title = f"Test of no heterogeneity in '{self.target}' along {listed(self.covariates)}"
+        numbers = {"statistic": [self.statistic], "df": [self.df], "p_value": [self.p_value]}
+        note = "It looks for a trend or a U-shape in each covariate, not for pure interactions."
+        return Page(title, [pd.DataFrame(numbers)], [note])
 
 
 @dataclass(frozen=True)
@@ -62,11 +63,12 @@ class _Covariances(Target):
             return torch.cat([values, products - outcomes.outer(values, basis)], -1)
 
         crossed = (f"{term} × {k}" for term in whole.terms for k in range(size))
-        return replace(whole, terms=(*whole.terms, *crossed), moments=moments, finish=finish)
+        terms = (*whole.terms, *crossed)
+        return replace(whole, terms=terms, moments=moments, finish=finish, grid=None)
 
 
 def heterogeneity_test(
-    trained: Trained, target: Wanted = "slope", covariates: str | Sequence[str] | None = None
+    trained: Trained, target: Wanted, covariates: str | Sequence[str] | None
 ) -> HeterogeneityTest:
     """Test that E[H | X] is constant, against trends and U-shapes in each covariate.
 

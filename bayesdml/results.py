@@ -12,8 +12,10 @@ from bayesdml import idata, prediction, replication, storage, targets
 from bayesdml.debias import Debiased
 from bayesdml.display import Displayed, Page
 from bayesdml.estimand import Target
+from bayesdml.heterogeneity import HeterogeneityTest, heterogeneity_test
 from bayesdml.inference import BayesianModel
 from bayesdml.report import Plots, Report, Summary, describe, section, summarise
+from bayesdml.sensitivity import Sensitivity, sensitivity
 from bayesdml.trained import Trained
 
 
@@ -32,6 +34,37 @@ class Fit(Displayed):
     ) -> Debiased:
         """The influence-function estimate, with ψ, Λ and diagnostics."""
         return self.trained.debias(targets.resolve(target, by), level)
+
+    def heterogeneity_test(
+        self, target: str | Target = "slope", *, covariates: str | Sequence[str] | None = None
+    ) -> HeterogeneityTest:
+        """Test that the effect is the same at all values of `covariates`; by default, of all."""
+        return heterogeneity_test(self.trained, target, covariates)
+
+    def sensitivity(
+        self,
+        target: str | Target = "slope",
+        *,
+        by: Any = None,
+        cf_y: float = 0.03,
+        cf_d: float = 0.03,
+        rho: float = 1.0,
+        level: float = 0.95,
+        null: float = 0.0,
+    ) -> Sensitivity:
+        """Bounds on the debiased estimate under an omitted confounder, and robustness values.
+
+        Args:
+            target: A target that is linear in the mean outcome.
+            by: Groups, as in `compare`.
+            cf_y: The share of the outcome's residual variance that the confounder explains.
+            cf_d: The share of the Riesz representer's variance that it adds. With a constant
+                slope, the share of the treatment's residual variance that it explains.
+            rho: The correlation of its two effects; ±1 is the worst case.
+            level: Of each one-sided confidence limit.
+            null: The value that the robustness values refer to.
+        """
+        return sensitivity(self.trained, targets.resolve(target, by), cf_y, cf_d, rho, level, null)
 
     def summary(self, level: float = 0.95) -> Summary:
         """The posterior of mean θ and of the globals; for NUTS, with R-hat and ESS."""

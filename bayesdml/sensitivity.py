@@ -20,10 +20,11 @@ from torch import Tensor
 from bayesdml.debias import CrossFit, sampling
 from bayesdml.debias.diagnostics import frozen
 from bayesdml.debias.influence import influence, row_jacobian
-from bayesdml.estimand import Estimand, State
+from bayesdml.display import Page
+from bayesdml.estimand import Estimand, State, Target
 from bayesdml.problem import Problem
+from bayesdml.report.table import Tabular
 from bayesdml.runtime import isolated
-from bayesdml.targets import Wanted, resolve
 from bayesdml.trained import Trained
 
 _COLUMNS = (
@@ -38,7 +39,7 @@ _COLUMNS = (
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Sensitivity:
+class Sensitivity(Tabular):
     """Bounds on a target under a confounder of stated strength. Arrays have one entry per term.
 
     Attributes:
@@ -69,41 +70,38 @@ class Sensitivity:
         labels = {"target": self.target, "term": self.terms}
         return pd.DataFrame({**labels, **numbers, "scale": self.scale})
 
-    def __repr__(self) -> str:
-        table = self.to_frame()[["term", *_COLUMNS]].to_string(index=False, float_format="%.4g")
-        return (
+    def _shown(self) -> pd.DataFrame:
+        return self.to_frame()[["term", *_COLUMNS]]
+
+    def _page(self) -> Page:
+        title = (
             f"Sensitivity of '{self.target}' ({self.scale}) to an omitted confounder with "
-            f"cf_y={self.cf_y:g}, cf_d={self.cf_d:g}, rho={self.rho:g}\n{table}\n"
-            f"lower and upper are one-sided {100 * self.level:g}% limits. A robustness value is "
-            f"the cf_y = cf_d at which the bound, or its limit, reaches {self.null:g}."
+            f"cf_y={self.cf_y:g}, cf_d={self.cf_d:g}, rho={self.rho:g}"
         )
+        notes = [
+            f"lower and upper are one-sided {100 * self.level:g}% limits of the bounds.",
+            f"A robustness value is the cf_y = cf_d at which a bound, or its limit, reaches "
+            f"{self.null:g}.",
+        ]
+        return Page(title, [self._shown()], notes)
 
 
 def sensitivity(
     trained: Trained,
-    target: Wanted = "slope",
-    *,
-    cf_y: float = 0.03,
-    cf_d: float = 0.03,
-    rho: float = 1.0,
-    level: float = 0.95,
-    null: float = 0.0,
+    target: Target,
+    cf_y: float,
+    cf_d: float,
+    rho: float,
+    level: float,
+    null: float,
 ) -> Sensitivity:
-    """Bound the bias from an omitted confounder.
-
-    Args:
-        cf_y: The share of the outcome's residual variance that the confounder explains.
-        cf_d: The share of the Riesz representer's variance that it adds. With a constant slope,
-            the share of the treatment's residual variance that it explains.
-        rho: The correlation of its two effects; ±1 is the worst case.
-        null: The value that the robustness values refer to.
-    """
+    """Bound the bias from an omitted confounder; `Fit.sensitivity` describes the arguments."""
     _check_settings(cf_y, cf_d, rho, null)
-    problem, chosen = trained.problem, resolve(target)
+    problem = trained.problem
     with isolated():
-        estimand = trained.estimand(chosen)
+        estimand = trained.estimand(target)
         _check_theory(problem, estimand)
-        found = trained.debias(chosen, level)
+        found = trained.debias(target, level)
         scores = [_bias_scale(problem, split, estimand) for split in trained.splits]
     scale_psi = torch.stack(scores).mean(0)
     # Each one-sided limit leaves 1 − level in its own tail.

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from bayesdml.data.wording import listed
-from bayesdml.estimand import Estimand, Guard
+from bayesdml.estimand import Estimand, Grid, Guard
 from bayesdml.targets import outcomes
 from bayesdml.targets.names import Wanted, as_target
 from bayesdml.targets.question import Fitted, question
@@ -46,9 +46,11 @@ def select(fitted: Fitted, target: Wanted, *terms: str) -> Estimand:
             f"{listed(whole.terms, 30)}; got {listed(terms) or 'none'}."
         )
     at = [whole.terms.index(term) for term in terms]
+    grid = whole.grid and Grid.of(whole.grid.name, (whole.grid.points[i] for i in at))
+    part = replace(whole, terms=terms, grid=grid)
     if whole.finish is None:
-        return replace(whole, terms=terms, moments=lambda state: whole.moments(state)[..., at])
-    return replace(whole, terms=terms, finish=lambda means: whole.values(means)[..., at])
+        return replace(part, moments=lambda state: whole.moments(state)[..., at])
+    return replace(part, finish=lambda means: whole.values(means)[..., at])
 
 
 def _paired(
@@ -67,6 +69,7 @@ def _paired(
     pairs = [(first.terms[i % sizes[0]], second.terms[i % sizes[1]]) for i in range(max(sizes))]
     labels = {(a, b): a if a == b else f"{a} {sign} {b}" for a, b in pairs}
     split = fitted.width(first)
+    grids = {each.grid for each in (first, second) if len(each.terms) == max(sizes)}
     paired = Estimand(
         f"{first.name} {sign} {second.name}",
         tuple(labels.values()),
@@ -84,6 +87,7 @@ def _paired(
         ),
         notes=tuple(dict.fromkeys(first.notes + second.notes)),
         guards=first.guards + second.guards,
+        grid=grids.pop() if len(grids) == 1 else None,
     )
     if operation is torch.sub and first.finish is None and second.finish is None:
         # A difference of averages is an average, which keeps it open to projection.

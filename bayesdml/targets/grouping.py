@@ -12,7 +12,7 @@ from torch import Tensor
 
 from bayesdml.data import Dataset
 from bayesdml.data.wording import counted
-from bayesdml.estimand import Estimand, State
+from bayesdml.estimand import Estimand, Grid, State
 from bayesdml.targets import outcomes
 from bayesdml.targets.covariates import covariate, is_numeric, numeric_covariate, require_determined
 from bayesdml.targets.names import Wanted, as_target
@@ -69,8 +69,14 @@ def _within(whole: Estimand, member: Tensor, labels: list[str], differences: boo
         return values.flatten(-2)
 
     rows = labels + [f"{label} vs {labels[0]}" for label in labels[1:] if differences]
+    if grid := whole.grid:
+        lines = (
+            (at, f"{line} | {row}" if line else row) for at, line in grid.points for row in rows
+        )
+        grid = Grid.of(grid.name, lines)
     return replace(
         whole,
+        grid=grid,
         terms=tuple(f"{term} | {row}" for term in whole.terms for row in rows),
         moments=moments,
         finish=finish,

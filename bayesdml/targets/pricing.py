@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from bayesdml.data.wording import counted
-from bayesdml.estimand import Estimand, Guard, State
+from bayesdml.estimand import Estimand, Grid, Guard, State
 from bayesdml.targets import outcomes
 from bayesdml.targets.levers import Lever, lever
 from bayesdml.targets.maximise import Interpolant, row_maximum
@@ -41,6 +41,7 @@ def profit(
         simultaneous=len(grid) > 1,
         extrapolated=beyond,
         linear_in="mean",
+        grid=Grid.of(moved.label, ((value, "") for value in grid)),
     )
 
 
@@ -71,7 +72,7 @@ def best_price(
         f"Profit is highest at an end of [{low:g}, {high:g}], where the price has no standard "
         "error. Widen bounds=, or ask for targets.profit at that end."
     )
-    edge = replace(curve, terms=("the distance to the nearer bound",), finish=clearance)
+    edge = replace(curve, terms=("the distance to the nearer bound",), finish=clearance, grid=None)
     terms = ("price", "profit")
     return Estimand(
         "best_price",

@@ -10,7 +10,7 @@ from scipy.interpolate import BSpline
 from torch import Tensor
 
 from bayesdml.data.wording import listed
-from bayesdml.estimand import Estimand, State
+from bayesdml.estimand import Estimand, Grid, State
 from bayesdml.targets import outcomes
 from bayesdml.targets.covariates import numeric_covariate, regressors, require_determined
 from bayesdml.targets.names import Wanted, as_target
@@ -74,7 +74,9 @@ def effect_curve(
     labels = [f"{covariate}={text}" for text in number_labels(points)]
     whole = row_average(fitted, target, "effect_curve")
     found = _regression(fitted, "effect_curve", whole, basis, readout, labels)
-    return replace(found, simultaneous=True)
+    lines = whole.terms if len(whole.terms) > 1 else ("",)
+    places = Grid.of(covariate, ((point, line) for line in lines for point in points))
+    return replace(found, simultaneous=True, grid=places)
 
 
 def row_average(fitted: Fitted, target: Wanted, user: str) -> Estimand:
@@ -127,4 +129,5 @@ def _regression(
         finish=finish,
         bounds=(-np.inf, np.inf),
         extrapolated=frozenset(f"{term} | {x}" for term in whole.extrapolated for x in labels),
+        grid=None,
     )

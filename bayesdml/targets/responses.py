@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from bayesdml.estimand import Estimand, State
+from bayesdml.estimand import Estimand, Grid, State
 from bayesdml.families import Rows
 from bayesdml.problem import Problem
 from bayesdml.targets import outcomes
@@ -130,6 +131,7 @@ def response(
         moments,
         uses_treatment=moved.leaves_some,
         extrapolated=frozenset().union(*flagged),
+        grid=Grid.of(moved.label, product(grid, entries or [""])),
     )
 
 
