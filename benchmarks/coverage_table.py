@@ -40,10 +40,13 @@ def _rows(name, study):
         methods = group.set_index("method").reindex(METHODS)
         debiased, oracle = methods.loc["debiased"], methods.loc["oracle"]
         effect_rmse = study.effect_rmse.get(term, math.nan) if target == "slope" else math.nan
+        label = name if terms.ngroups == 1 else f"{name}, {target} {term}".strip()
         yield {
-            "design": name if terms.ngroups == 1 else f"{name}, {target} {term}".strip(),
+            "design": label.replace("|", r"\|"),
             **counts,
             **{m: _text(coverage, ".1%") for m, coverage in methods["coverage"].items()},
+            # A test's estimate is 1 where it rejects.
+            "rejected": _text(group["estimate"][group["method"] == "test"].mean(), ".1%"),
             "se/spread": _text(debiased["se_ratio"], ".2f"),
             "bias": _text(debiased["bias"], "+.4f"),
             "RMSE": _text(debiased["rmse"], ".4f"),

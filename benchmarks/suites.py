@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
+from benchmarks import target_designs as asked
 from benchmarks.designs import DESIGNS, FAMILIES, HARD, MISSPECIFIED, STANDARD
 
 
@@ -34,4 +35,12 @@ SUITES = {
     "main": Suite(_slopes(STANDARD | HARD)),
     "sizes": Suite(_slopes(_RESIZED | MISSPECIFIED)),
     "families": Suite(_slopes(FAMILIES), replications=30),
+    "targets": Suite(
+        {
+            "demand": Case(asked.demand, asked.DEMAND_TARGETS, asked.demand_bands),
+            "clusters": Case(asked.clusters),
+            "weights": Case(asked.weights),
+            "constant_effect": Case(asked.constant_effect, measure=asked.rejection),
+        }
+    ),
 }
