@@ -39,7 +39,9 @@ def overlap(trained: Trained, column: int, ax: Axes | None) -> Axes:
         counts, edges = np.histogram(own, 40, (0, 1))
         entries[f"rows at {value:g}"] = ax.stairs(counts, edges, fill=True, alpha=0.5, color=colour)
     canvas.legend(ax, dict(entries))
-    return canvas.label(ax, f"Overlap of {term}", f"chance of {high:g} given the covariates", "rows")
+    return canvas.label(
+        ax, f"Overlap of {term}", f"chance of {high:g} given the covariates", "rows"
+    )
 
 
 def curvature(trained: Trained, ax: Axes | None) -> Axes:

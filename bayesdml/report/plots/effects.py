@@ -6,7 +6,9 @@ from matplotlib.axes import Axes
 from bayesdml.report.plots import canvas
 
 
-def distribution(ax: Axes | None, values: np.ndarray, weights: np.ndarray, term: str, scale: str) -> Axes:
+def distribution(
+    ax: Axes | None, values: np.ndarray, weights: np.ndarray, term: str, scale: str
+) -> Axes:
     ax, mean = canvas.axes(ax), np.average(values, weights=weights)
     title = f"{term}: posterior mean of each row's effect"
     entries = {}

@@ -11,6 +11,7 @@ from scipy.ndimage import gaussian_filter1d
 
 from bayesdml.debias import METHODS, Answer
 from bayesdml.report.plots import canvas
+from bayesdml.report.plots.grids import Grid, grid_of
 
 _COLOURS = dict(zip(METHODS, ("C0", "C1", "C2"), strict=True))
 _MARKERS = dict(zip(METHODS, "osD", strict=True))
@@ -51,9 +52,9 @@ def plot_report(targets: Sequence[Panel], ax: Axes | Sequence[Axes] | None) -> A
     for each, panel in zip(given, targets, strict=True):
         estimand = _first(panel).estimand
         title = f"{estimand.name}: {_intervals(panel)}"
-        if _is_curve(panel):
-            _curves(each, panel)
-            canvas.label(each, title, estimand.grid.name, _scale(panel))
+        if grids := _grids(panel):
+            _curves(each, panel, grids)
+            canvas.label(each, title, grids[0].name, _scale(panel))
         else:
             _forest(each, _rows(panel, named=False))
             canvas.label(each, title, _scale(panel))
@@ -64,13 +65,14 @@ def _first(panel: Panel) -> Answer:
     return next(iter(panel.values()))
 
 
-def _is_curve(panel: Panel) -> bool:
-    grids = [answer.estimand.grid for answer in panel.values()]
-    return all(grid is not None and len(set(grid.values)) > 2 for grid in grids)
+def _grids(panel: Panel) -> list[Grid]:
+    """One for each fit, or none if some fit's answer is not a curve."""
+    grids = [grid for answer in panel.values() if (grid := grid_of(answer.estimand.terms))]
+    return grids if len(grids) == len(panel) else []
 
 
 def _row_count(panel: Panel) -> int:
-    return 0 if _is_curve(panel) else sum(len(each.estimand.terms) for each in panel.values())
+    return 0 if _grids(panel) else sum(len(each.estimand.terms) for each in panel.values())
 
 
 def _intervals(panel: Panel) -> str:
@@ -134,12 +136,10 @@ def _density(draws: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return (edges[1:] + edges[:-1]) / 2, smooth / smooth.max()
 
 
-def _curves(ax: Axes, panel: Panel) -> None:
+def _curves(ax: Axes, panel: Panel, grids: Sequence[Grid]) -> None:
     """One curve shows all three methods; several show the debiased one, a colour each."""
     curves = {}
-    for fit, answer in panel.items():
-        grid = answer.estimand.grid
-        assert grid is not None
+    for (fit, answer), grid in zip(panel.items(), grids, strict=True):
         table = answer.to_frame().assign(
             x=np.repeat(grid.values, len(METHODS)), line=np.repeat(grid.lines, len(METHODS))
         )

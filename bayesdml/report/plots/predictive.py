@@ -55,7 +55,9 @@ def _histograms(ax: Axes, data: Dataset, outcomes: np.ndarray) -> float:
     ax.set_ylim(0, min(ax.get_ylim()[1], 4 * observed.max()))
     if data.alternatives or len(edges) <= 11:
         places = (edges[1:] + edges[:-1]) / 2
-        names = [canvas.wrapped(name, 14) for name in data.alternatives or map("{:g}".format, places)]
+        names = [
+            canvas.wrapped(name, 14) for name in data.alternatives or map("{:g}".format, places)
+        ]
         ax.set_xticks(places, names, rotation=90 * (len(data.alternatives) > 5), **canvas.PLAIN)
     canvas.legend(ax, {"observed": strong, "simulated": faint})
     return float(1 - shares[1:].sum(1).mean())
