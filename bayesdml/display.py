@@ -18,8 +18,9 @@ _STYLE = """<style>
 .bayesdml {overflow-x: auto; line-height: 1.4}
 .bayesdml p, .bayesdml ul {margin: .5em 0; max-width: 60em}
 .bayesdml table {border-collapse: collapse; margin: .5em 0; color: inherit; table-layout: auto;
-  font-variant-numeric: tabular-nums}
-.bayesdml th, .bayesdml td {padding: .2em .7em; overflow-wrap: break-word}
+  width: max-content; font-variant-numeric: tabular-nums}
+.bayesdml th, .bayesdml td {padding: .2em .7em; text-align: left; max-width: 28em;
+  overflow-wrap: break-word}
 .bayesdml thead {border-bottom: 1px solid #888}
 .bayesdml tbody tr:nth-child(odd) {background: #8882}
 </style>"""

@@ -57,7 +57,12 @@ class Query:
 
 
 def theta(
-    trained: Trained, new_data: Any = None, x: Any = None, draws: int = 0, interval: bool = False, level: float = 0.95
+    trained: Trained,
+    new_data: Any = None,
+    x: Any = None,
+    draws: int = 0,
+    interval: bool = False,
+    level: float = 0.95,
 ) -> pd.DataFrame:
     """See `Fit.theta`."""
     problem, likelihood = trained.problem, trained.problem.likelihood
@@ -157,7 +162,8 @@ def _outcome_quantiles(query: Query, rows: Rows, levels: list[float]) -> np.ndar
         singles = (slice(i, i + 1) for i in range(phi.shape[1]))
         outcomes = [likelihood.simulate(repeated[:, :, i], here.take(i), 0) for i in singles]
         found = _quantiles(torch.cat(outcomes, -1).flatten(0, 1), levels, "inverted_cdf")
-        return found / here.trials if likelihood.centre == "proportion" else found
+        proportion = likelihood.centre == "proportion"
+        return found / here.trials if proportion and here.trials is not None else found
 
     if _has_quantiles(likelihood, query.trained.posterior.network(query.inputs[:, :1]), rows):
         return query.evaluate(weights, by_inversion)

@@ -73,7 +73,9 @@ def test_a_target_has_every_draw_in_order(nuts, svi, full):
 def test_pointwise_groups_follow_the_draws(svi, full, data):
     mean = svi.predict(draws=True).to_numpy().T.reshape(2, -1, N)
     scale = full["posterior"]["scale"].to_numpy()[..., None]
-    np.testing.assert_allclose(full["log_likelihood"]["y"], stats.norm.logpdf(data["y"], mean, scale))
+    np.testing.assert_allclose(
+        full["log_likelihood"]["y"], stats.norm.logpdf(data["y"], mean, scale)
+    )
     noise = (full["posterior_predictive"]["y"].to_numpy() - mean) / scale
     assert abs(noise.mean()) < 0.02 and abs(noise.std() - 1) < 0.02
 
@@ -83,7 +85,9 @@ def test_prior_draws_follow_the_stated_prior(svi, full):
     assert stats.kstest(slope, stats.uniform(-3, 7).cdf).pvalue > 0.001
     assert full["prior_predictive"]["y"].shape == (1, 500, N)
     state = torch.get_rng_state()
-    np.testing.assert_array_equal(svi.to_idata(prior=True)["prior"]["scale"], full["prior"]["scale"])
+    np.testing.assert_array_equal(
+        svi.to_idata(prior=True)["prior"]["scale"], full["prior"]["scale"]
+    )
     assert torch.equal(torch.get_rng_state(), state)
 
 
@@ -129,7 +133,9 @@ def test_refusals(data, svi, monkeypatch):
 
 def test_pyro_renders_the_model(svi):
     source = pyro.render_model(svi.model).source
-    assert all(f"{site} -> y" in source for site in ('"Intercept at mean T"', "t", "scale", "weights"))
+    assert all(
+        f"{site} -> y" in source for site in ('"Intercept at mean T"', "t", "scale", "weights")
+    )
 
 
 @pytest.mark.parametrize("parallel", [False, True])

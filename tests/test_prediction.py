@@ -150,7 +150,9 @@ def test_bad_requests_are_named(fit, options, message):
 def test_too_many_values_are_refused_before_any_work(fit, counts, data, monkeypatch):
     many = data.iloc[np.zeros(60_000, dtype=int)]
     monkeypatch.setattr(prediction, "over_rows", None)
-    with pytest.raises(ValueError, match=f"60,000 rows × 2,000 draws.*{draws.MAX_KEPT:,}.*draws=50"):
+    with pytest.raises(
+        ValueError, match=f"60,000 rows × 2,000 draws.*{draws.MAX_KEPT:,}.*draws=50"
+    ):
         fit.predict(many, draws=True)
     with pytest.raises(ValueError, match="at most 50,000 rows; got 60,000"):
         counts.predict(many, interval="predictive")

@@ -72,14 +72,18 @@ def with_posterior(report, change):
     answer = section.answers[0]
     noise = np.random.default_rng(0).normal(size=(1_000, 1))
     draws = answer.debiased.values + answer.debiased.errors * change(noise)
-    return replace(report, sections=(replace(section, answers=(replace(answer, posterior=draws),)),))
+    return replace(
+        report, sections=(replace(section, answers=(replace(answer, posterior=draws),)),)
+    )
 
 
 def test_the_table_and_its_text_agree(report):
     table = report.to_frame()
     assert list(table)[:7] == ["target", "term", "method", "estimate", "se", "lower", "upper"]
     assert list(table["method"]) == ["posterior", "debiased", "corrected"] * 2
-    lines = [line.split() for line in str(report).splitlines() if line.startswith(("slope ", "ame "))]
+    lines = [
+        line.split() for line in str(report).splitlines() if line.startswith(("slope ", "ame "))
+    ]
     printed = [[float(cell) for cell in line[3:7]] for line in lines]
     np.testing.assert_allclose(printed, table[["estimate", "se", "lower", "upper"]], rtol=1e-3)
     assert [" ".join(line[7:]) for line in lines] == list(table["scale"])
@@ -88,7 +92,9 @@ def test_the_table_and_its_text_agree(report):
 
 def test_draws_and_debiased_by_target(report):
     table = report.to_frame().set_index(["target", "method"])["estimate"]
-    assert report.debiased("ame").estimate == report.debiased(1).estimate == table["ame", "debiased"]
+    assert (
+        report.debiased("ame").estimate == report.debiased(1).estimate == table["ame", "debiased"]
+    )
     for method in "posterior", "corrected":
         assert report.draws("slope", method)["t"].mean() == pytest.approx(table["slope", method])
     for target in None, "ate", 2:

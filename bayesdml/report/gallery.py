@@ -53,7 +53,7 @@ class Plots:
         values = columns[covariate]
         if not options and (values.dtype.kind not in "fiu" or values.nunique() <= _FEW_VALUES):
             return self(targets.slope(term), by=covariate, ax=ax)
-        drawn = self(targets.effect_curve(covariate, term=term, **options), ax=ax)
+        drawn = self(targets.effect_curve(covariate, targets.slope(term), **options), ax=ax)
         effects.behind_curve(drawn, values.to_numpy(), self._theta(term))
         return drawn
 

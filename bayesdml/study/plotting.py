@@ -21,8 +21,9 @@ _AXIS_LABELS = {
 
 
 def plot_measure(table: pd.DataFrame, measure: str, level: float, ax: "Axes | None") -> "Axes":
-    import matplotlib.pyplot as plt
     from matplotlib.ticker import PercentFormatter
+
+    from bayesdml.report.plots import canvas
 
     if measure not in MEASURES:
         raise ValueError(f"Unknown measure {measure!r}. Valid values: {', '.join(MEASURES)}.")
@@ -31,26 +32,25 @@ def plot_measure(table: pd.DataFrame, measure: str, level: float, ax: "Axes | No
         raise ValueError(f"Nothing to plot: too few replications succeeded to give {measure!r}.")
     places, labels = (table["target"] + ": " + table["term"]).str.removesuffix(": ").factorize()
     methods = table["method"].unique()
-    if ax is None:
-        height = 1.6 + 0.22 * len(labels) * len(methods)
-        ax = plt.subplots(figsize=(7, height), layout="constrained")[1]
+    height = max(canvas.rows_height(labels), 1.6 + 0.22 * len(labels) * len(methods))
+    ax = canvas.axes(ax, height)
 
+    entries = {}
     lower, upper = _monte_carlo_interval(table, measure)
     for number, method in enumerate(methods):
         own = (table["method"] == method).to_numpy()
         heights = places[own] + 0.7 * ((number + 0.5) / len(methods) - 0.5)
         ax.hlines(heights, lower[own], upper[own], color=f"C{number}")
-        ax.plot(table[measure][own], heights, "osD^vP"[number % 6], c=f"C{number}", label=method)
+        style = f"{'osD^vP'[number % 6]}C{number}"
+        (entries[method],) = ax.plot(table[measure][own], heights, style, label=method)
     ideal = {"coverage": level, "se_ratio": 1.0}.get(measure, 0.0)
     ax.axvline(ideal, color="0.4", linestyle="--", linewidth=1, zorder=0)
     if measure == "coverage":
         ax.xaxis.set_major_formatter(PercentFormatter(1))
-    # Names come from the user's data, where a dollar sign is not mathematics.
-    ax.set_yticks(range(len(labels)), labels, parse_math=False)
-    ax.set_ylim(len(labels) - 0.5, -0.5)
+    canvas.name_rows(ax, labels)
     name = _AXIS_LABELS[measure].format(level=f"{100 * level:g}%")
     ax.set_xlabel(f"{name} (bars: 95% Monte Carlo interval)")
-    ax.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
+    canvas.legend(ax, entries)
     return ax
 
 

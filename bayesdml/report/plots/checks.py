@@ -30,7 +30,8 @@ def overlap(trained: Trained, column: int, ax: Axes | None) -> Axes:
         rows = canvas.sample_rows(len(observed))
         canvas.dots(ax, expected[rows], observed[rows])
         centre = float(expected.mean())
-        canvas.legend(ax, {"no overlap": ax.axline((centre, centre), slope=1, color="C1")})
+        line = ax.axline((centre, centre), slope=1, color="C1")
+        canvas.legend(ax, {"rows would lie here if there were no overlap": line})
         title = "Overlap: the treatment's spread given the covariates"
         return canvas.label(ax, title, f"{term}, expected from the covariates", term)
     chance, entries = (expected - low) / (high - low), {}
@@ -38,7 +39,7 @@ def overlap(trained: Trained, column: int, ax: Axes | None) -> Axes:
         own = chance[observed == value].clip(0, 1)
         counts, edges = np.histogram(own, 40, (0, 1))
         entries[f"rows at {value:g}"] = ax.stairs(counts, edges, fill=True, alpha=0.5, color=colour)
-    canvas.legend(ax, dict(entries))
+    canvas.legend(ax, entries)
     return canvas.label(
         ax, f"Overlap of {term}", f"chance of {high:g} given the covariates", "rows"
     )
@@ -85,6 +86,7 @@ def elbo(trained: Trained, ax: Axes | None) -> Axes:
     ax = canvas.axes(ax)
     ax.plot(np.arange(1, len(values) + 1), values)
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))
+    ax.ticklabel_format(axis="y", useOffset=False)
     title = trained.posterior.note.partition(".")[0]
     return canvas.label(ax, title, "step", "ELBO, up to a constant")
 

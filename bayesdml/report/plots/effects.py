@@ -11,14 +11,13 @@ def distribution(
 ) -> Axes:
     ax, mean = canvas.axes(ax), np.average(values, weights=weights)
     title = f"{term}: posterior mean of each row's effect"
-    entries = {}
     if np.ptp(values) > 1e-9 * np.abs(values).max():
         shares, edges = np.histogram(values, 50, weights=weights / weights.sum())
         ax.stairs(shares, edges, fill=True, alpha=0.6)
     else:
         title = f"{term}: the fit finds the same effect in every row"
-    entries[f"mean {mean:.3g}"] = ax.axvline(mean, color="C1")
-    canvas.legend(ax, dict(entries))
+        ax.plot([mean, mean], [0, 1], linewidth=8, alpha=0.6, solid_capstyle="butt")
+    canvas.legend(ax, {f"mean {mean:.3g}": ax.axvline(mean, color="C1")})
     return canvas.label(ax, title, scale, "share of rows")
 
 
@@ -28,4 +27,7 @@ def behind_curve(ax: Axes, covariate: np.ndarray, values: np.ndarray) -> None:
     low, high = ax.get_xlim()
     rows = rows[(covariate[rows] >= low) & (covariate[rows] <= high)]
     canvas.dots(ax, covariate[rows], values[rows])
+    ax.set_title(
+        "dots: each row's posterior mean", loc="right", fontsize="small", color=canvas.GREY
+    )
     ax.set_xlim(low, high)

@@ -11,11 +11,10 @@ from scipy.ndimage import gaussian_filter1d
 
 from bayesdml.debias import METHODS, Answer
 from bayesdml.report.plots import canvas
-from bayesdml.report.plots.grids import Grid, grid_of
+from bayesdml.report.plots.curves import Grid, draw_curves, grid_of
 
-_COLOURS = dict(zip(METHODS, ("C0", "C1", "C2"), strict=True))
 _MARKERS = dict(zip(METHODS, "osD", strict=True))
-_MOST_DENSITIES = 12
+_MOST_DENSITIES, _MOST_CURVES = 12, 10
 MAX_FOREST_ROWS = 300
 
 # One target's answers, by the name of the fit.
@@ -43,8 +42,7 @@ def plot_report(targets: Sequence[Panel], ax: Axes | Sequence[Axes] | None) -> A
         _forest(ax, rows)
         return canvas.label(ax, _intervals(targets[0]), "each on its own scale")
     if ax is None:
-        counts = map(_row_count, targets)
-        given = canvas.panels([1.9 + 0.5 * count if count else 4.2 for count in counts])
+        given = canvas.panels([_height(panel) for panel in targets])
     else:
         given = [canvas.checked(each) for each in np.ravel(np.array(ax, dtype=object))]
     if len(given) != len(targets):
@@ -53,7 +51,8 @@ def plot_report(targets: Sequence[Panel], ax: Axes | Sequence[Axes] | None) -> A
         estimand = _first(panel).estimand
         title = f"{estimand.name}: {_intervals(panel)}"
         if grids := _grids(panel):
-            _curves(each, panel, grids)
+            title += " (debiased)" * (_curve_count(grids) > 1)
+            draw_curves(each, panel, grids)
             canvas.label(each, title, grids[0].name, _scale(panel))
         else:
             _forest(each, _rows(panel, named=False))
@@ -66,13 +65,23 @@ def _first(panel: Panel) -> Answer:
 
 
 def _grids(panel: Panel) -> list[Grid]:
-    """One for each fit, or none if some fit's answer is not a curve."""
+    """One for each fit; none if some answer is not a curve, or if colours would repeat."""
     grids = [grid for answer in panel.values() if (grid := grid_of(answer.estimand.terms))]
-    return grids if len(grids) == len(panel) else []
+    return grids if len(grids) == len(panel) and _curve_count(grids) <= _MOST_CURVES else []
+
+
+def _curve_count(grids: Sequence[Grid]) -> int:
+    return sum(len(set(grid.lines)) for grid in grids)
 
 
 def _row_count(panel: Panel) -> int:
     return 0 if _grids(panel) else sum(len(each.estimand.terms) for each in panel.values())
+
+
+def _height(panel: Panel) -> float:
+    if grids := _grids(panel):
+        return max(canvas.HEIGHT, 1.6 + 0.6 * _curve_count(grids))  # room for the legend
+    return canvas.rows_height([row.name for row in _rows(panel, named=False)])
 
 
 def _intervals(panel: Panel) -> str:
@@ -103,7 +112,7 @@ def _forest(ax: Axes, rows: Sequence[Row]) -> None:
     places = np.arange(len(rows))
     table = pd.concat([row.table for row in rows])
     for shift, method in zip((-0.22, 0.0, 0.22), METHODS, strict=True):
-        own, colour = table[table["method"] == method], _COLOURS[method]
+        own, colour = table[table["method"] == method], canvas.COLOURS[method]
         ax.hlines(places + shift, own["lower"], own["upper"], colour, linewidth=2)
         (entries[method],) = ax.plot(
             own["estimate"], places + shift, _MARKERS[method], color=colour, markersize=5
@@ -121,8 +130,7 @@ def _forest(ax: Axes, rows: Sequence[Row]) -> None:
         ax.axvline(0, color=canvas.GREY, linewidth=0.8, zorder=0)
     if table["extrapolation"].any():
         (entries["* extrapolation"],) = ax.plot([], [], " ")
-    ax.set_yticks(places, [canvas.wrapped(row.name, 28) for row in rows], **canvas.PLAIN)
-    ax.set_ylim(len(rows) - 0.5, -0.5)
+    canvas.name_rows(ax, [row.name for row in rows])
     ax.locator_params("x", nbins=5)
     canvas.legend(ax, entries)
 
@@ -134,36 +142,3 @@ def _density(draws: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     counts, edges = np.histogram(draws, 150, (low - margin, high + margin))
     smooth = gaussian_filter1d(counts.astype(float), 7)
     return (edges[1:] + edges[:-1]) / 2, smooth / smooth.max()
-
-
-def _curves(ax: Axes, panel: Panel, grids: Sequence[Grid]) -> None:
-    """One curve shows all three methods; several show the debiased one, a colour each."""
-    curves = {}
-    for (fit, answer), grid in zip(panel.items(), grids, strict=True):
-        table = answer.to_frame().assign(
-            x=np.repeat(grid.values, len(METHODS)), line=np.repeat(grid.lines, len(METHODS))
-        )
-        for line, own in table.groupby("line", sort=False):
-            curves[", ".join(filter(None, [fit, line]))] = own.sort_values("x", kind="stable")
-
-    entries: dict[str, Artist] = {}
-    alone = len(curves) == 1
-    for number, (name, table) in enumerate(curves.items()):
-        for method in METHODS if alone else ("debiased",):
-            own = table[table["method"] == method]
-            x, colour = own["x"], _COLOURS[method] if alone else f"C{number}"
-            shown = method if alone else f"{name} (debiased)"
-            (entries[shown],) = ax.plot(x, own["estimate"], color=colour, marker=".")
-            if method != "debiased":
-                ax.plot(x, own[["lower", "upper"]], ":", color=colour, linewidth=1)
-                continue
-            shade = {"color": colour, "linewidth": 0, "zorder": 1}
-            ax.fill_between(x, own["lower"], own["upper"], alpha=0.25, **shade)
-            if "band_lower" in own:
-                band = ax.fill_between(x, own["band_lower"], own["band_upper"], alpha=0.12, **shade)
-    if "band_lower" in table:
-        entries["simultaneous band"] = band
-    table = pd.concat(curves.values())
-    if len(beyond := table[table["extrapolation"] & (table["method"] == "debiased")]):
-        (entries["extrapolation"],) = ax.plot(beyond["x"], beyond["estimate"], "x", color="C3")
-    canvas.legend(ax, entries)

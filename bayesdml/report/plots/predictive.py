@@ -28,7 +28,7 @@ def predictive(trained: Trained, prior: bool, ax: Axes | None) -> Axes:
     problem = replace(problem, data=problem.data.take(canvas.sample_rows(problem.n, _ROWS)))
     data, seed = problem.data, child_seed(trained.settings.seed, 8)
     with isolated(seed):
-        if likelihood.quasi:
+        if likelihood.quasi or (likelihood.centre == "probability" and not prior):
             return _means(canvas.axes(ax), trained, problem)
         if prior:
             outcomes = prior_draws(BayesianModel(problem, trained.posterior.network), _DATA_SETS)[1]
@@ -59,6 +59,8 @@ def _histograms(ax: Axes, data: Dataset, outcomes: np.ndarray) -> float:
             canvas.wrapped(name, 14) for name in data.alternatives or map("{:g}".format, places)
         ]
         ax.set_xticks(places, names, rotation=90 * (len(data.alternatives) > 5), **canvas.PLAIN)
+    elif not (data.y % 1).any():
+        ax.locator_params("x", integer=True)
     canvas.legend(ax, {"observed": strong, "simulated": faint})
     return float(1 - shares[1:].sum(1).mean())
 
@@ -76,7 +78,7 @@ def _edges(y: np.ndarray, outcomes: np.ndarray) -> np.ndarray:
 
 
 def _means(ax: Axes, trained: Trained, problem: Problem) -> Axes:
-    """A quasi-likelihood claims only the mean, so only that is checked."""
+    """For a quasi-likelihood, which claims only the mean, and a 0/1 outcome, which has no more."""
     phi = trained.posterior.network(problem.inputs)
     fitted, y = problem.likelihood.mean(phi, problem.rows).cpu().numpy(), problem.data.y
     groups = np.array_split(fitted.argsort(), np.clip(problem.n // 50, 1, 15))
