@@ -17,7 +17,7 @@ lint: $(VENV)/.test
 	$(BIN)/mypy bayesdml
 
 examples: $(VENV)/.test
-	$(BIN)/python -m tests.run_examples
+	$(BIN)/python tests/run_examples.py
 
 docs: $(VENV)/.docs
 	$(BIN)/mkdocs build --strict

@@ -1,6 +1,6 @@
 """Run every notebook, every program in models/ and the Python blocks of the documentation.
 
-python -m tests.run_examples [--update] [files]
+python tests/run_examples.py [--update] [files]
 """
 
 import argparse

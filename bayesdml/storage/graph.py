@@ -73,7 +73,7 @@ def pack(root: Any, outside: Mapping[str, Any]) -> tuple[list[Any], dict[str, np
         if id(value) in names:
             return ["outside", names[id(value)]]
         if _RECORDS.get(kind) is type(value):
-            return [kind, refer({f.name: getattr(value, f.name) for f in fields(value)})]
+            return [kind, refer({f.name: getattr(value, f.name) for f in fields(_RECORDS[kind])})]
         if isinstance(value, Mapping):
             return ["mapping", refer(list(value.items()))]
         if isinstance(value, np.ndarray):

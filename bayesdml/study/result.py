@@ -1,6 +1,5 @@
 """`Study`: the finished replications, and their tables."""
 
-import html
 import math
 from collections import Counter
 from collections.abc import Iterable
@@ -8,8 +7,8 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import pandas as pd
-from tabulate import tabulate
 
+from bayesdml.display import Displayed, Page
 from bayesdml.study.plotting import plot_measure
 from bayesdml.study.record import Record, Row
 from bayesdml.study.summary import LABELS, summarise
@@ -29,7 +28,7 @@ _SHOWN = {
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Study:
+class Study(Displayed):
     """The result of `simulation_study`. It prints as a table and renders as HTML."""
 
     replications: tuple[Record, ...]
@@ -63,20 +62,11 @@ class Study:
         """Plot "coverage", "bias", "rmse", "se_ratio" or "width" for every term and method."""
         return plot_measure(self.to_frame(), measure, self.level, ax)
 
-    def __repr__(self) -> str:
-        return "\n".join([self._title(), self._table("simple"), *self._notes()])
-
-    def _repr_html_(self) -> str:
-        notes = "".join(f"<p>{html.escape(note)}</p>" for note in self._notes())
-        return f"<p><b>{self._title()}</b></p>{self._table('html')}{notes}"
-
-    def _title(self) -> str:
-        return (
+    def _page(self) -> Page:
+        title = (
             f"Simulation study of {100 * self.level:g}% intervals. "
             f"Replications: {len(self.replications):,}, of which {len(self.failures):,} failed."
         )
-
-    def _table(self, style: str) -> str:
         rows = [
             [
                 *(row[name] for name in LABELS),
@@ -86,7 +76,7 @@ class Study:
             for row in self.to_frame().to_dict("records")
         ]
         headings = [*LABELS, "truth", *(heading for heading, _, _ in _SHOWN.values())]
-        return str(tabulate(rows, headings, tablefmt=style, disable_numparse=bool(rows)))
+        return Page(title, [pd.DataFrame(rows, columns=headings)] if rows else [], self._notes())
 
     def _notes(self) -> list[str]:
         notes = []
