@@ -45,26 +45,36 @@ class HeterogeneityTest(Displayed):
 
 @dataclass(frozen=True)
 class _Covariances(Target):
-    """Cov(H, b) for each column b of `basis` (n, K), after E[H] itself."""
+    """Cov(H, b) for each term of H that can vary, and each column b of `basis` (n, K)."""
 
     target: Wanted
     basis: Tensor
 
     def estimand(self, state: State, inverse_curvature: Tensor | None) -> Estimand:
-        whole = row_average(Fitted(state, inverse_curvature), self.target, "heterogeneity")
-        width, size = len(whole.terms), self.basis.shape[1]
+        whole = row_average(Fitted(state, inverse_curvature), self.target, "heterogeneity_test")
+        live, size = _varying_terms(whole, state), self.basis.shape[1]
+        if not live:
+            raise ValueError(f"The model holds '{whole.name}' constant, so there is nothing to test.")
 
         def moments(rows: State) -> Tensor:
-            values, basis = whole.moments(rows), self.basis[rows.part]
+            values, basis = whole.moments(rows)[..., live], self.basis[rows.part]
             return outcomes.join([values, basis, outcomes.outer(values, basis)])
 
         def finish(means: Tensor) -> Tensor:
-            values, basis, products = means.split([width, size, width * size], -1)
-            return torch.cat([values, products - outcomes.outer(values, basis)], -1)
+            values, basis, products = means.split([len(live), size, len(live) * size], -1)
+            return products - outcomes.outer(values, basis)
 
-        crossed = (f"{term} × {k}" for term in whole.terms for k in range(size))
-        terms = (*whole.terms, *crossed)
+        terms = tuple(f"{whole.terms[i]} × {k}" for i in live for k in range(size))
         return replace(whole, terms=terms, moments=moments, finish=finish, grid=None)
+
+
+def _varying_terms(whole: Estimand, state: State) -> list[int]:
+    """The positions of the terms whose H differs between rows."""
+    phi, constant = state.phi.clone(), state.problem.wiring.constant
+    # Each fold has its own estimate of a constant, which is not heterogeneity.
+    phi[:, constant] = phi[0, constant]
+    low, high = whole.moments(replace(state, phi=phi)).aminmax(dim=0)
+    return (high - low > 1e-9 * high.abs()).nonzero()[:, 0].tolist()
 
 
 def heterogeneity_test(
@@ -84,18 +94,11 @@ def heterogeneity_test(
         names = (covariates,) if isinstance(covariates, str) else tuple(covariates)
     basis = problem.weights.new_tensor(_rank_basis(data, None if covariates is None else names))
     found = trained.debias(_Covariances(target, basis), 0.95)
-
-    # A term that the model holds constant has covariances of zero, up to rounding.
-    size = basis.shape[1]
-    width = len(found.terms) // (size + 1)
-    live = width + np.flatnonzero(found.errors[width:] > 1e-7 * found.errors[:width].repeat(size))
-    if not len(live):
-        raise ValueError(f"The model holds '{found.target}' constant, so there is nothing to test.")
-    errors = found.errors[live]
-    correlation = found.covariance_matrix[np.ix_(live, live)] / np.outer(errors, errors)
+    size, errors = basis.shape[1], found.errors
+    correlation = found.covariance_matrix / np.outer(errors, errors)
     values, vectors = np.linalg.eigh(correlation)
     kept = values > 1e-9 * values[-1]
-    statistic = float(((found.values[live] / errors) @ vectors[:, kept]) ** 2 @ (1 / values[kept]))
+    statistic = float(((found.values / errors) @ vectors[:, kept]) ** 2 @ (1 / values[kept]))
     df = int(kept.sum())
     freedom = problem.n - 1 if math.isinf(found.freedom) else found.freedom
     if freedom < 2 * max(df, size):

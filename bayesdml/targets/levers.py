@@ -105,7 +105,7 @@ def levers(
     """The levers that `term` and `alternative` select; None selects all."""
     data = problem.data
     names = data.terms if term is None else (term,)
-    if term in data.factors and term not in data.terms:
+    if term is not None and term in data.factors and term not in data.terms:
         names = tuple(data.terms[column] for column in data.factors[term])
     positions = _alternatives(problem, alternative)
     return [_lever(problem, target, name, at) for name in names for at in positions]

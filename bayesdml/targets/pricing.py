@@ -177,7 +177,8 @@ def _profit_function(moved: Lever, cost: float) -> Callable[[State, Tensor | flo
     """Each row's profit (..., n) at prices that broadcast against it."""
     unit_cost = finite_number(cost, "cost")
     sources = moved.problem.data.encoder.treatments.sources
-    if moved.name not in sources:
+    # A fit by arrays has no formula, and so no sources.
+    if sources and moved.name not in sources:
         raise ValueError(
             f"Profit needs the price in money, but '{moved.name}' is computed in the formula. "
             f"Pass term= with the price's own column, one of: {', '.join(sources)}."
