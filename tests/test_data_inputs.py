@@ -73,6 +73,9 @@ SPELLINGS = {
     "boolean": lambda f: f.assign(offer=f.offer == "yes"),
     "nullable boolean": lambda f: f.assign(offer=(f.offer == "yes").astype("boolean")),
     "letter case": mixed_case,
+    "initials": lambda f: f.assign(
+        offer=f.offer.mask(f.index % 2 == 0, f.offer.str[0].str.upper())
+    ),
     "sorts yes first": lambda f: f.assign(offer=f.offer.replace({"yes": "Yes"})),
     "empty rows": lambda f: f.reindex([-1, *range(60), -2, *range(60, N)]),
     "empty rows in polars": lambda f: pl.from_pandas(f.reindex([-1, *range(N)])),

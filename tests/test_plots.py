@@ -12,7 +12,6 @@ from scipy.special import expit
 
 import bayesdml as bd
 from bayesdml import targets
-from bayesdml.report.plots.curves import Grid, grid_of
 
 # Matplotlib cannot parse what lies between the dollar signs, so drawing fails if it tries.
 PRICE = "_price in $\\nosuch{$ per unit, after the loyalty discount and the regional tax"
@@ -107,20 +106,9 @@ def test_each_fit_gets_a_curve(confounded_fit, constant):
     assert {"neural", "plain"} <= set(texts(ax))
 
 
-@pytest.mark.parametrize(
-    ("terms", "expected"),
-    [
-        (["a=b=1", "a=b=2", "a=b=3e+20"], Grid("a=b", (1, 2, 3e20), ("", "", ""))),
-        ([f"p={i}: bus | g=1" for i in (1, 2, 3)], Grid("p", (1, 2, 3), ("bus | g=1",) * 3)),
-        ([f"t | age={i}" for i in (-1, 0, 1)], Grid("age", (-1, 0, 1), ("t",) * 3)),
-        (["t=0", "t=1"], None),
-        (["a=1", "b=2", "c=3"], None),
-        (["t | g=1", "t | g=2", "t | g=3", "t | g=2 vs g=1"], None),
-        (["t | v=1.0.1", "t | v=1.0.2", "t | v=1.1.0"], None),
-    ],
-)
-def test_curves_are_recognised_by_their_labels(terms, expected):
-    assert grid_of(terms) == expected
+def test_two_points_are_a_forest_and_not_a_curve(assigned_fit):
+    ticks = assigned_fit.plot.dose_response().get_yticklabels()
+    assert [tick.get_text() for tick in ticks] == ["t=0", "t=1"]
 
 
 def test_the_effect_along_a_covariate_follows_the_truth(confounded_fit):

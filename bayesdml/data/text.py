@@ -8,7 +8,8 @@ import numpy as np
 
 from bayesdml.data.wording import listed
 
-_NO_YES_PAIRS = (("no", "yes"), ("false", "true"), ("n", "y"), ("f", "t"))
+# A column may mix a word with its initial, but not the two pairs: "N" and "T" could be anything.
+_NO_YES_PAIRS = ((("no", "n"), ("yes", "y")), (("false", "f"), ("true", "t")))
 _CURRENCY = r"(?:[A-Z]{0,2}[$€£¥₹]|USD|EUR|GBP|CHF)?"
 _SIGN = r"[-+\u2212]?"
 _NUMBER = re.compile(
@@ -27,8 +28,8 @@ def label(level: object) -> str:
 def yes_no_meanings(levels: Sequence[object]) -> np.ndarray | None:
     """Give True for each "yes" and False for each "no", or None if these are other levels."""
     for no, yes in _NO_YES_PAIRS:
-        if all(_folded(level) in (no, yes) for level in levels):
-            return np.array([_folded(level) == yes for level in levels], dtype=bool)
+        if all(_folded(level) in no + yes for level in levels):
+            return np.array([_folded(level) in yes for level in levels], dtype=bool)
     return None
 
 
@@ -63,7 +64,8 @@ def check_text(name: str, levels: Sequence[object], rows: int, levels_allowed: b
         raise ValueError(
             f"Column {name!r} holds numbers stored as text ({len(levels):,} distinct), such as "
             f"{listed(numbers[:3])}.{strays} Convert it to numbers, for example with the decimal=, "
-            f"thousands= and na_values= options of pandas.read_csv.{as_levels}"
+            "thousands= and na_values= options of pandas.read_csv, or with "
+            f".str.strip('$%').astype(float).{as_levels}"
         )
     if levels_allowed and len(levels) > max(FEW_LEVELS, rows / 2):
         raise ValueError(

@@ -10,8 +10,9 @@ from matplotlib.axes import Axes
 from scipy.ndimage import gaussian_filter1d
 
 from bayesdml.debias import METHODS, Answer
+from bayesdml.estimand import Grid
 from bayesdml.report.plots import canvas
-from bayesdml.report.plots.curves import Grid, draw_curves, grid_of
+from bayesdml.report.plots.curves import draw_curves
 
 _MARKERS = dict(zip(METHODS, "osD", strict=True))
 _MOST_DENSITIES, _MOST_CURVES = 12, 10
@@ -66,7 +67,8 @@ def _first(panel: Panel) -> Answer:
 
 def _grids(panel: Panel) -> list[Grid]:
     """One for each fit; none if some answer is not a curve, or if colours would repeat."""
-    grids = [grid for answer in panel.values() if (grid := grid_of(answer.estimand.terms))]
+    stated = (answer.estimand.grid for answer in panel.values())
+    grids = [grid for grid in stated if grid and len(set(grid.values)) > 2]
     return grids if len(grids) == len(panel) and _curve_count(grids) <= _MOST_CURVES else []
 
 
