@@ -127,6 +127,15 @@ def test_the_effect_by_a_covariate_with_levels_is_a_forest(wordy):
     )
 
 
+def test_the_effect_along_a_computed_term_but_not_a_date():
+    frame = confounded().assign(day=pd.date_range("2020-01-01", periods=400))
+    fitted = fit("y ~ t | np.tanh(b) + day", frame, folds=2)
+    x = fitted.plot.effect("np.tanh(b)").lines[0].get_xdata()
+    np.testing.assert_allclose(x[[0, -1]], np.tanh(frame.b).quantile([0.05, 0.95]))
+    with pytest.raises(ValueError, match=r"'day' holds dates.*numeric column"):
+        fitted.plot.effect("day")
+
+
 def test_the_distribution_of_effects(confounded_fit, constant):
     ax, effects = confounded_fit.plot.effects(), confounded_fit.theta()["t"]
     shares, edges, _ = ax.patches[0].get_data()

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from bayesdml import prediction, targets
-from bayesdml.data.wording import listed, unknown_column
+from bayesdml.data.wording import listed
 from bayesdml.estimand import Target
 from bayesdml.report.comparison import Report, section
+from bayesdml.targets import covariates
 from bayesdml.trained import Trained
 
 if TYPE_CHECKING:
@@ -47,12 +48,14 @@ class Plots:
         """
         from bayesdml.report.plots import effects
 
-        columns, term = self.trained.problem.data.columns, self._term(term)
-        if covariate not in columns:
-            raise ValueError(unknown_column(covariate, list(columns)))
-        values = columns[covariate]
-        if not options and (values.dtype.kind not in "fiu" or values.nunique() <= _FEW_VALUES):
+        values, term = covariates.covariate(self.trained.problem.data, covariate), self._term(term)
+        if not options and (values.dtype.kind == "O" or values.nunique() <= _FEW_VALUES):
             return self(targets.slope(term), by=covariate, ax=ax)
+        if values.dtype.kind in "Mm":
+            raise ValueError(
+                f"{covariate!r} holds dates or durations, and a curve needs numbers. Fit with a "
+                "numeric column in its place, such as the days since the start, and plot that."
+            )
         drawn = self(targets.effect_curve(covariate, targets.slope(term), **options), ax=ax)
         effects.behind_curve(drawn, values.to_numpy(), self._theta(term))
         return drawn
