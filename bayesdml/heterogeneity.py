@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
-import torch
 from scipy import stats
 from torch import Tensor
 
@@ -51,10 +50,14 @@ class _Covariances(Target):
     basis: Tensor
 
     def estimand(self, state: State, inverse_curvature: Tensor | None) -> Estimand:
-        whole = row_average(Fitted(state, inverse_curvature), self.target, "heterogeneity_test")
-        live, size = _varying_terms(whole, state), self.basis.shape[1]
+        fitted = Fitted(state, inverse_curvature)
+        whole = row_average(fitted, self.target, "heterogeneity_test")
+        constant, size = fitted.constant_terms(whole), self.basis.shape[1]
+        live = [i for i, term in enumerate(whole.terms) if term not in constant]
         if not live:
-            raise ValueError(f"The model holds '{whole.name}' constant, so there is nothing to test.")
+            raise ValueError(
+                f"The model holds '{whole.name}' constant, so there is nothing to test."
+            )
 
         def moments(rows: State) -> Tensor:
             values, basis = whole.moments(rows)[..., live], self.basis[rows.part]
@@ -66,15 +69,6 @@ class _Covariances(Target):
 
         terms = tuple(f"{whole.terms[i]} × {k}" for i in live for k in range(size))
         return replace(whole, terms=terms, moments=moments, finish=finish, grid=None)
-
-
-def _varying_terms(whole: Estimand, state: State) -> list[int]:
-    """The positions of the terms whose H differs between rows."""
-    phi, constant = state.phi.clone(), state.problem.wiring.constant
-    # Each fold has its own estimate of a constant, which is not heterogeneity.
-    phi[:, constant] = phi[0, constant]
-    low, high = whole.moments(replace(state, phi=phi)).aminmax(dim=0)
-    return (high - low > 1e-9 * high.abs()).nonzero()[:, 0].tolist()
 
 
 def heterogeneity_test(

@@ -495,6 +495,23 @@ def test_a_price_slope_within_its_error_of_zero_is_refused():
         fit("buy ~ price + ad", frame, family="logit").compare("wtp")
 
 
+def test_a_group_with_no_weight_is_refused():
+    frame = shoppers(300).assign(w=lambda f: 1.0 * (f.region != "east"))
+    fitted = fit("buy ~ price | a + region", frame, weights="w", folds=2)
+    with pytest.raises(ValueError, match="'region=east' has 0 rows of positive weight"):
+        fitted.compare(by="region")
+    with pytest.raises(ValueError, match="collinear"):
+        fitted.compare(targets.projection("region"))
+
+
+def test_a_breakdown_says_which_terms_are_constant_by_assumption():
+    fitted = fit("buy ~ price + ad | a + region", shoppers(300), varying={"ad": "1"}, folds=2)
+    for target in targets.groups("slope", "region"), targets.projection("a", "ame"):
+        assert "The model holds 'ad' constant" in " ".join(fitted.compare(target).notes)
+    varying = fitted.compare(targets.slope("price"), by="region")
+    assert "The model holds" not in " ".join(varying.notes)
+
+
 def test_a_wrong_argument_is_refused_before_any_fit():
     with pytest.raises(TypeError, match="Its arguments: price, cost, term, alternative"):
         targets.profit(2, costs=1)

@@ -51,7 +51,8 @@ def groups(fitted: Fitted, target: Wanted, by: str | Bins, *, differences: bool 
     codes, labels = _assign(fitted.problem.data, by)
     _check_sizes(fitted.problem.data, codes, labels)
     member = torch.tensor(codes, device=fitted.problem.device)
-    return _within(fitted.bind(as_target(target)), member, labels, differences)
+    whole = fitted.for_breakdown(fitted.bind(as_target(target)))
+    return _within(whole, member, labels, differences)
 
 
 def _within(whole: Estimand, member: Tensor, labels: list[str], differences: bool) -> Estimand:
@@ -137,12 +138,15 @@ def _binned(values: np.ndarray, by: Bins) -> tuple[np.ndarray, list[str]]:
 def _check_sizes(data: Dataset, codes: np.ndarray, labels: list[str]) -> None:
     for code, label in enumerate(labels):
         inside = codes == code
+        if data.weights is not None:
+            inside &= data.weights > 0
         counts = [("row", int(inside.sum()), _MIN_ROWS)]
         if data.cluster is not None:
             counts.append(("cluster", len(np.unique(data.cluster[inside])), _MIN_CLUSTERS))
         for unit, count, least in counts:
             if count < least:
+                which = "" if data.weights is None else " of positive weight"
                 raise ValueError(
-                    f"Group '{label}' has {counted(count, unit)}, and a standard error needs at "
-                    f"least {least}. Merge it with another group."
+                    f"Group '{label}' has {counted(count, unit)}{which}, and a standard error "
+                    f"needs at least {least}. Merge it with another group."
                 )

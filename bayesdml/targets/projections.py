@@ -87,7 +87,7 @@ def row_average(fitted: Fitted, target: Wanted, user: str) -> Estimand:
             f"'{user}' needs a target with a value for each row, such as 'slope', 'ate' or 'ame', "
             f"but '{whole.name}' is a function of several averages. Compare its groups with by=."
         )
-    return whole
+    return fitted.for_breakdown(whole)
 
 
 def _regression(
@@ -104,7 +104,9 @@ def _regression(
         raise ValueError(f"'{name}' has {size} columns; the limit is {_MAX_COLUMNS}. Name fewer.")
     lengths = np.sqrt(np.square(basis).mean(0)).clip(min=1e-300)
     columns, outputs = (fitted.state.phi.new_tensor(each / lengths) for each in (basis, readout))
-    if torch.linalg.eigvalsh(columns.T @ columns / len(columns))[0] < 1e-11:
+    if torch.linalg.eigvalsh(columns.T * fitted.problem.weights @ columns)[0] < 1e-11 * len(
+        columns
+    ):
         raise ValueError(f"'{name}' is not unique: the columns for {listed(labels)} are collinear.")
     # Dummies and splines make most of BBᵀ zero in every row, and those entries need no moment.
     left, right = (columns.abs().T @ columns.abs()).triu().nonzero().T

@@ -3,18 +3,22 @@
 import functools
 import inspect
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import compress
 from typing import Any, Concatenate, ParamSpec
 
 import numpy as np
 from torch import Tensor
 
+from bayesdml.data.wording import listed
 from bayesdml.estimand import Estimand, State, Target
 from bayesdml.problem import Problem
 
 Arguments = ParamSpec("Arguments")
 
 FACTORIES: dict[str, Callable[..., Target]] = {}
+
+_PROBE_ROWS = 2_000
 
 
 @dataclass(frozen=True)
@@ -34,6 +38,28 @@ class Fitted:
     def width(self, estimand: Estimand) -> int:
         """The number of its moments."""
         return estimand.moments(self.rows(slice(0, 2))).shape[-1]
+
+    def constant_terms(self, estimand: Estimand) -> list[str]:
+        """The terms that the model makes the same in every row."""
+        constant = self.problem.wiring.constant
+        if estimand.finish is not None or not constant:
+            return []
+        state = self.rows(slice(0, self.problem.n, max(self.problem.n // _PROBE_ROWS, 1)))
+        # Each fold has its own estimate of a constant, which is not heterogeneity.
+        phi = state.phi.clone()
+        phi[:, constant] = phi[0, constant]
+        low, high = estimand.moments(replace(state, phi=phi)).aminmax(dim=0)
+        return list(compress(estimand.terms, (high - low <= 1e-9 * high.abs()).tolist()))
+
+    def for_breakdown(self, estimand: Estimand) -> Estimand:
+        """With a note on any terms whose breakdown would show an assumption as a finding."""
+        if not (terms := self.constant_terms(estimand)):
+            return estimand
+        note = (
+            f"The model holds {listed(terms)} constant, so it is the same for all covariates by "
+            "assumption, and these rows are no evidence of that."
+        )
+        return replace(estimand, notes=(*estimand.notes, note))
 
     def rows(self, part: slice) -> State:
         return State(self.problem, self.state.phi[part], self.state.rows.take(part), part)
