@@ -226,6 +226,14 @@ def test_numbers_stored_as_text_never_become_levels(frame, pattern, dtype):
             prepare(formula, frame.assign(age=text))
 
 
+def test_a_few_declared_categories_may_be_named_by_numbers(frame):
+    codes = frame.age % 3
+    as_text = prepare("y ~ price | k", frame.assign(k=codes.astype(str).astype("category")))
+    as_numbers = prepare("y ~ price | k", frame.assign(k=codes.astype("category")))
+    assert as_text.covariates == as_numbers.covariates == ("k[0]", "k[1]", "k[2]")
+    assert (as_text.x == as_numbers.x).all()
+
+
 def test_the_user_can_insist_on_levels_or_an_identifier(frame):
     frame = frame.assign(zip=(frame.age % 3).astype(str), row=np.arange(N))
     assert prepare("y ~ price | C(zip)", frame).covariates[0] == "C(zip)[0]"

@@ -1,15 +1,17 @@
 """Reduce any column to numbers, booleans, dates, durations or levels."""
 
+import re
 from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
 
-from bayesdml.data.text import check_spelling, check_text, label, yes_no_meanings
+from bayesdml.data.text import FEW_LEVELS, check_spelling, check_text, label, yes_no_meanings
 from bayesdml.data.wording import counted, listed
 
 Column: TypeAlias = np.ndarray | pd.Categorical
 
+_CODE = re.compile(r"0|-?[1-9][0-9]{0,8}")
 _NUMBER_OBJECTS = {"integer", "floating", "mixed-integer-float", "decimal", "empty"}
 
 
@@ -19,7 +21,7 @@ def as_column(values: Any, name: str) -> Column:
         return _as_vector(np.asarray(values), name)
     series = pd.Series(_as_vector(values, name), copy=False)
     if isinstance(series.dtype, pd.CategoricalDtype):
-        return _without_blanks(series.array)
+        return _with_numeric_codes(_without_blanks(series.array))
     if isinstance(series.dtype, pd.PeriodDtype):
         return series.dt.to_timestamp().to_numpy()
     content = pd.api.types.infer_dtype(series, skipna=True)
@@ -146,6 +148,13 @@ def _as_vector(values: Any, name: str) -> Any:
     if values.ndim != 1:
         raise TypeError(f"Column {name!r} holds arrays; give each part a column of its own.")
     return values
+
+
+def _with_numeric_codes(column: pd.Categorical) -> pd.Categorical:
+    """A few declared categories named "0", "1", … are codes, and not numbers stored as text."""
+    levels = column.categories.tolist()
+    coded = all(isinstance(level, str) and _CODE.fullmatch(level) for level in levels)
+    return column.rename_categories(int) if coded and len(levels) <= FEW_LEVELS else column
 
 
 def _without_blanks(column: pd.Categorical) -> pd.Categorical:
