@@ -10,7 +10,7 @@ import torch
 from bayesdml import families
 from bayesdml.data import prepare
 from bayesdml.data.tables import frame_table
-from bayesdml.debias import check_size, default_folds, known_law
+from bayesdml.debias import check_size, default_folds, default_repeats, known_law
 from bayesdml.families import Family
 from bayesdml.network import Architecture, check_architecture
 from bayesdml.problem import pose
@@ -86,7 +86,7 @@ def fit(
             or array), a torch distribution, or a function from the data's columns to either.
         missing: "raise", or "drop" to leave out incomplete rows and report it.
         folds: Cross-fitting folds. The default is 5, 3 from 10,000 rows and 2 from 50,000.
-        repeats: Splits to average over. The default is 1, and 3 under 1,000 rows.
+        repeats: Splits to average over. The default is 3, 2 from 1,000 rows and 1 from 2,000.
         split: "two-way" trains θ and Λ on the same folds; "three-way" on separate ones.
         chains: NUTS chains. SVI's independent draws are arranged in as many.
         draws: Posterior draws per chain.
@@ -124,8 +124,7 @@ def fit(
     )
     n = len(dataset.y)
     folds = default_folds(n) if folds is None else folds
-    if repeats is None:
-        repeats = 3 if n < 1_000 else 1
+    repeats = default_repeats(n) if repeats is None else repeats
     method = method.strip().lower() if isinstance(method, str) else method
     settings = Settings(method, seed, folds, repeats, split, chains, draws, warmup, n_jobs)
     if isinstance(treatment, str) and data is not None:

@@ -121,7 +121,6 @@ def test_lambda_is_learnt_directly_where_it_cannot_be_built(loss_fit):
     assert np.quantile(np.abs(learnt_error(loss_fit)), 0.9) < 0.4
 
 
-@pytest.mark.xfail(reason="the learnt inverse overshoots on a few rows with extreme covariates")
 def test_the_learnt_lambda_holds_in_the_tails(loss_fit):
     assert np.sqrt(np.mean(learnt_error(loss_fit) ** 2)) < 0.4
 

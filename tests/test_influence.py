@@ -11,12 +11,18 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import expit
 
 from bayesdml import targets
+from bayesdml.debias.curvature import expected_hessians, regularise
 from bayesdml.debias.influence import influence
+from bayesdml.debias.remainder import estimate_remainder
 
 
 def aipw(frame, theta, chance):
     residual = frame.y - theta.Intercept - theta.t * frame.t
     return theta.t + (frame.t / chance - (1 - frame.t) / (1 - chance)) * residual
+
+
+def first_order(trained):
+    return replace(trained, splits=tuple(replace(each, remainder=None) for each in trained.splits))
 
 
 @pytest.mark.parametrize("target", ["slope", "ate"])
@@ -33,7 +39,8 @@ def test_psi_is_the_aipw_score(assigned_fit, target):
 def test_a_logit_effect_has_the_aipw_score_of_its_probabilities():
     frame = assigned()
     frame["y"] = (frame.y > 0.5) * 1.0
-    result = fit(FORMULA, frame, family="logit", treatment="chance").debias("ate")
+    trained = fit(FORMULA, frame, family="logit", treatment="chance").trained
+    result = first_order(trained).debias(targets.resolve("ate"), 0.95)
     theta, kept = result.theta, result.diagnostics.eigenvalues[:, 0] > result.diagnostics.floor
     low, high = expit(theta.Intercept), expit(theta.Intercept + theta.t)
     expected = (
@@ -44,6 +51,37 @@ def test_a_logit_effect_has_the_aipw_score_of_its_probabilities():
     )
     assert kept.mean() > 0.8
     assert_allclose(result.psi[kept], expected[kept], atol=1e-9)
+    # That score is doubly robust, so the two second-order terms must cancel on average.
+    whole = trained.debias(targets.resolve("ate"), 0.95)
+    assert abs(whole.estimate - result.estimate) < 0.02 * result.se
+
+
+@pytest.mark.parametrize("family", ["logit", "poisson"])
+def test_the_remainder_removes_the_bias_of_a_noisy_theta(family):
+    """Each outcome is replaced by its mean, so that ψ's mean is its exact expectation."""
+    frame, rng = covariates(4000)
+    # Pairs of rows share a treatment and have opposite errors, so first-order noise cancels.
+    frame["t"] = np.linspace(-2, 2, 2000).repeat(2)
+    frame["y"] = rng.binomial(1, expit(frame.t)) if family == "logit" else rng.poisson(1.0, 4000)
+    options = {"treatment": dist.Uniform(-2.0, 2.0), "folds": 2, "chains": 1, "draws": 10}
+    trained = fit(FORMULA, frame, family=family, **options).trained
+    problem, split = trained.problem, trained.splits[0]
+    likelihood, estimand = problem.likelihood, trained.estimand(targets.resolve("slope"))
+    truth = torch.tensor([0.0, 0.8], dtype=torch.float64).expand(problem.n, -1)
+    # The errors in the intercept and the slope are correlated, as they are under confounding.
+    error = torch.tensor(np.resize([-0.2, 0.2], (problem.n, 1))).expand(-1, 2)
+    exact = replace(problem.rows, y=likelihood.mean(truth, problem.rows))
+    phi = truth + error
+    score = likelihood.score(phi, exact)
+    curvature = regularise(problem, expected_hessians(problem, phi, split.law, 0))
+    remainder = estimate_remainder(problem, phi, error, likelihood.score(phi, problem.rows), 0)
+
+    def bias(remainder):
+        moved = replace(split, phi=phi, score=score, curvature=curvature, remainder=remainder)
+        return abs(float(influence(problem, moved, estimand).psi.mean()) - 0.8)
+
+    assert bias(None) > 0.015
+    assert bias(remainder) < 0.25 * bias(None)
 
 
 def test_lambda_is_the_second_moment_of_the_design():

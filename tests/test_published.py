@@ -12,6 +12,8 @@ from scipy import special, stats
 from statsmodels.othermod.betareg import BetaModel
 from statsmodels.tools.numdiff import approx_fprime, approx_hess3
 
+from benchmarks.real_data import STUDIES
+
 PLANS = "I(prate/100) ~ mrate + age + ltotemp + sole"
 TRIPS = "trips ~ quality + ski + income + userfee + costC + costS + costH"
 
@@ -169,3 +171,11 @@ def test_conditional_logit_on_travel_modes():
     assert log_densities(estimates).sum() == pytest.approx(-199.128, abs=0.001)
     errors = sandwich_errors(log_densities, estimates, np.r_[0.5, 0.5, 0.5, result.errors])
     assert_allclose(result.errors, errors[3:], rtol=0.01)
+
+
+@pytest.mark.parametrize("name", ["NHEFS", "NSW"])
+def test_a_network_agrees_with_the_published_effect(name):
+    study = STUDIES[name]
+    result = fit(study.formula, study.load(), family=study.family).debias()
+    assert abs(result.estimate - study.estimate) < study.se
+    assert result.se == pytest.approx(study.se, rel=0.2)

@@ -5,7 +5,7 @@ from bayesdml.debias.bootstrap import Bootstrap
 from bayesdml.debias.crossfit import CrossFit, constant_fit, cross_fit, fit_network, training_rows
 from bayesdml.debias.diagnostics import Diagnostics, Finding, InfluentialRow
 from bayesdml.debias.estimate import Debiased, debias
-from bayesdml.debias.folds import check_size, default_folds
+from bayesdml.debias.folds import check_size, default_folds, default_repeats
 from bayesdml.debias.law import TreatmentLaw, known_law
 
 __all__ = [
@@ -24,6 +24,7 @@ __all__ = [
     "cross_fit",
     "debias",
     "default_folds",
+    "default_repeats",
     "fit_network",
     "known_law",
     "training_rows",

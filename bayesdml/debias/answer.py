@@ -60,7 +60,7 @@ class Answer:
 def answer(
     estimand: Estimand, debiased: Debiased, representer: Tensor, bootstrap: Bootstrap
 ) -> Answer:
-    """Add the posterior draws. The corrected ones take on the debiased estimate's added variance."""
+    """Add the posterior draws. Corrected ones take on the debiased estimate's added variance."""
     plain, corrected = bootstrap.draw(estimand, representer)
     variance, centre = corrected.var(0), corrected.mean(0)
     stretch = (1 + corrected.new_tensor(debiased.added_variance.copy()) / variance).sqrt()

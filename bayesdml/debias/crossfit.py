@@ -11,6 +11,7 @@ from bayesdml.debias.curvature import Curvature, expected_hessians, regularise
 from bayesdml.debias.direct import correct
 from bayesdml.debias.folds import assign_folds, training_cap
 from bayesdml.debias.law import TreatmentLaw
+from bayesdml.debias.remainder import Remainder, draw_error, estimate_remainder
 from bayesdml.debias.treatment import TreatmentModel
 from bayesdml.network import (
     Activations,
@@ -36,6 +37,7 @@ class CrossFit:
         law, curvature: None where every parameter is constant.
         constant_inverse: S⁻¹, for the constants' information S once θ(x) is profiled out, (C, C).
         loss_gain: How much lower each row's held-out loss is than under a constant θ, (n,).
+        remainder: None where the likelihood gives no information to expand.
     """
 
     fold: Tensor
@@ -45,6 +47,7 @@ class CrossFit:
     curvature: Curvature | None
     constant_inverse: Tensor
     loss_gain: Tensor
+    remainder: Remainder | None = None
 
 
 def fit_network(
@@ -85,12 +88,14 @@ def cross_fit(
     flat = Wiring(((),) * len(wiring.allowed), wiring.curved, wiring.heavy, wiring.fixed)
 
     phi = problem.weights.new_empty(problem.n, len(likelihood.names))
+    other = torch.empty_like(phi)
     splits, predictions = [], []
-    for k in range(folds):
-        held = torch.tensor(np.flatnonzero(fold == k), device=problem.device)
+    members = [torch.tensor(np.flatnonzero(fold == k), device=problem.device) for k in range(folds)]
+    for k, held in enumerate(members):
         used = training_rows(problem, fold != k if half is None else (fold != k) & half, rng)
         network, groups = fit_network(problem, used, architecture)
         phi[held] = network(problem.inputs[:, held])
+        other[members[k - 1]] = network(problem.inputs[:, members[k - 1]])
         if half is not None:
             used = training_rows(problem, (fold != k) & ~half, rng)
         if model:
@@ -98,7 +103,7 @@ def cross_fit(
         splits.append((used, held))
         if advance:
             advance()
-    law = model.assemble([held for _, held in splits], predictions) if model else known
+    law = model.assemble(members, predictions) if model else known
     assert law is not None
 
     # The rival is fitted in sample, which flatters it by no more than its few parameters.
@@ -126,7 +131,12 @@ def cross_fit(
         0, 1
     )
     inverse = _invert_information(problem, profiled / problem.n)
-    return CrossFit(torch.tensor(fold).to(sample), phi, score, law, curvature, inverse, loss_gain)
+    remainder = None
+    if not distrusted:
+        error = draw_error(problem, phi - other, curvature, folds)
+        remainder = estimate_remainder(problem, phi, error, score, seed)
+    labels = torch.tensor(fold).to(sample)
+    return CrossFit(labels, phi, score, law, curvature, inverse, loss_gain, remainder)
 
 
 def constant_fit(problem: Problem, network: Network) -> CrossFit:

@@ -198,7 +198,7 @@ def debias(
 def _one_split(
     problem: Problem, split: CrossFit, estimand: Estimand
 ) -> tuple[Tensor, tuple[Tensor, Tensor, Tensor, Tensor]]:
-    """a; then ψ of the terms by the delta method, their plug-in, allowance and uncorrected share."""
+    """a; then the terms' ψ by the delta method, their plug-in, allowance and uncorrected share."""
     found: Influence = influence(problem, split, estimand)
     share = problem.weights / problem.n
     means, psi = share @ found.psi, found.psi

@@ -14,6 +14,11 @@ def default_folds(n: int) -> int:
     return 5 if n < 10_000 else 3 if n < 50_000 else 2
 
 
+def default_repeats(n: int) -> int:
+    """In a small sample the split itself moves the estimate, and further splits are cheap."""
+    return 3 if n < 1_000 else 2 if n < 2_000 else 1
+
+
 def training_cap(n: int) -> int:
     """Rows on which a network is grown. Past it, what it misses is far below the standard error."""
     return max(25_000, n // 16)

@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 
 from bayesdml.debias.crossfit import CrossFit
+from bayesdml.debias.remainder import moment_bias
 from bayesdml.estimand import Estimand, State
 from bayesdml.problem import Problem
 from bayesdml.runtime import chunks
@@ -62,7 +63,11 @@ def influence(problem: Problem, split: CrossFit, estimand: Estimand) -> Influenc
             )
     representer[:, constant] = on_constants
     representer[:, list(problem.wiring.fixed)] = 0.0
-    psi = plug_in - (split.score[:, None] @ representer)[:, 0]
+    moments, score = plug_in, split.score
+    if split.remainder is not None:
+        moments = moments - moment_bias(problem, split.phi, split.remainder, estimand, plug_in)
+        score = score - split.remainder.score_bias
+    psi = moments - (score[:, None] @ representer)[:, 0]
     return Influence(plug_in, representer, psi, uncorrected, exposure)
 
 

@@ -23,13 +23,15 @@ from bayesdml.network import (
     Unit,
     WeightedLoss,
     Wiring,
+    curve_group,
     fit_inputs,
     train,
 )
 from bayesdml.problem import Problem
 
-# Least prior variances, as squared t-statistics: 4 shrinks a weak coefficient by a fifth.
-_SHARED_VARIANCE, _LINEAR_VARIANCE = 4.0, 2.0
+# Least prior variances of a weight, in log odds or in the treatment's residual spread.
+_SHARED_VARIANCE, _LINEAR_VARIANCE = 0.01, 0.005
+_MAX_CURVES = 10
 _MAX_VARIANCE_MODELS = 4
 
 
@@ -119,11 +121,16 @@ class TreatmentModel:
         return TreatmentLaw(centres, chances, scale, nodes, masses, available)
 
     def _shared(self, outcome_groups: list[Group], n: int) -> list[Group]:
+        # Where θ has an input's shape wrong, the error is another function of that input.
+        active = dict.fromkeys(
+            i for group in outcome_groups for i in group.inputs if self.curved[i]
+        )
+        curves = [curve_group(i, "wiggly") for i in list(active)[:_MAX_CURVES]]
         groups = {
             group.key: replace(
                 group, cost=-math.inf, variance=25.0, least_variance=_SHARED_VARIANCE
             )
-            for group in outcome_groups
+            for group in (*outcome_groups, *curves)
         }
         tame = [i for i, heavy in enumerate(self.heavy) if not heavy]
         if "dense" not in groups and len(tame) <= min(n / 10, 100):
@@ -151,4 +158,6 @@ class TreatmentModel:
         objective = WeightedLoss(likelihood, rows, None if weights is None else weights[used])
         everything = tuple(range(len(self.curved)))
         wiring = Wiring((everything,) * len(likelihood.names), self.curved, self.heavy)
+        information = len(y) * (float(y.var(correction=0)) if family == "logit" else 1.0)
+        given = [replace(g, least_variance=g.least_variance * information) for g in given]
         return train(objective, activations, wiring, {0: given} if given else None)[0]

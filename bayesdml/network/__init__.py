@@ -4,7 +4,7 @@ from bayesdml.network.deep import Architecture, check_architecture, deep_groups
 from bayesdml.network.inputs import InputMap, fit_inputs
 from bayesdml.network.layer import Design, Network
 from bayesdml.network.objective import Objective, WeightedLoss, expand
-from bayesdml.network.search import Group
+from bayesdml.network.search import Group, curve_group
 from bayesdml.network.training import Wiring, train
 from bayesdml.network.units import Activations, Unit, curve_tables
 
@@ -20,6 +20,7 @@ __all__ = [
     "WeightedLoss",
     "Wiring",
     "check_architecture",
+    "curve_group",
     "curve_tables",
     "deep_groups",
     "expand",

@@ -23,7 +23,7 @@ _MAX_PAIR_INPUTS = 64
 _NEW_LINES, _NEW_PAIRS, _NEW_SHAPES = 12, 3, 5
 _SHAPES = ("smooth", "wiggly", "fine", "kink", "step")
 # Log prior odds against each shape; kinks and steps pay for the search over their position.
-_SHAPE_COST = (0.5, 2.0, 3.5, 3.0, 4.5)
+_SHAPE_COST = (0.5, 2.5, 4.0, 4.0, 6.5)
 # Screening ignores overlap with present units, which hides part of a candidate's worth.
 _OPTIMISM = 1.3
 
@@ -39,6 +39,12 @@ class Group:
     inputs: tuple[int, ...] = ()
     weights: Tensor | None = None
     least_variance: float = 0.0
+
+
+def curve_group(position: int, shape: str) -> Group:
+    """One family of curves of one input, under the key that the search would give it."""
+    unit = Unit("curves", (Unit("inputs", values=torch.tensor([position])),), curve_tables()[shape])
+    return Group(unit, (None, position, shape, 0), 0.0, 1.0, (position,))
 
 
 class Search:
@@ -77,13 +83,23 @@ class Search:
         sources = [(self.single(i), i, (i,)) for i in self.curved]
         learnt = self._learnt_sources(present, score)
         bins = torch.cat([self._bins, *(_bin(self.activations[each[0]]) for each in learnt)])
-        shapes = self._shapes([None], sources + learnt, bins, score, spread, taken)
+        active = {i for group in (*present, *found) for i in group.inputs}
+        costs = [self._source_cost(name, active) for _, name, _ in sources + learnt]
+        shapes = self._shapes([None], sources + learnt, costs, bins, score, spread, taken)
         rank = {position: i for i, position in enumerate(self.curved)}
         chosen = [rank[i] for i in partners if i in rank][:_MAX_PARTNERS]
         if parents and chosen:
             near = [sources[i] for i in chosen]
-            shapes += self._shapes(parents, near, self._bins[chosen], score, spread, taken)
+            costs = [3.0 + 2 * self._main_cost] * len(near)
+            shapes += self._shapes(parents, near, costs, self._bins[chosen], score, spread, taken)
         return found + shapes
+
+    def _source_cost(self, name: Hashable, active: set[int]) -> float:
+        """Log prior odds against a shape of this source. An input in use probably bends."""
+        if isinstance(name, int):
+            return 0.0 if name in active else 1.0 + 2 * self._main_cost
+        # A direction fitted to this gradient flatters itself by about one per input.
+        return 4.5 + (1.5 * len(self.tame) if name == "direction" else 0.0)
 
     def _linear(
         self, score: Tensor, spread: Tensor, taken: set[Hashable]
@@ -180,6 +196,7 @@ class Search:
         self,
         parents: Sequence[Group | None],
         sources: list[tuple[Unit, Hashable, tuple[int, ...]]],
+        source_costs: list[float],
         bins: Tensor,
         score: Tensor,
         spread: Tensor,
@@ -200,15 +217,9 @@ class Search:
         counts.scatter_add_(2, bins.expand(size), rows[:, None].expand(size))
         gain, variance, position = _shape_gains(*counts.split(len(parents)))
 
-        cost = gain.new_tensor(_SHAPE_COST).expand_as(gain).clone()
-        if parents[0] is None:
-            cost += self._main_cost
-            for k, (_, key, inputs) in enumerate(sources):
-                if not inputs:
-                    # A direction fitted to this gradient flatters itself by about one per input.
-                    cost[:, k] += 3.0 + (1.5 * len(self.tame) if key == "direction" else 0.0)
-        else:
-            cost += 3.5 + 2 * self._main_cost
+        cost = (gain.new_tensor(source_costs)[:, None] + gain.new_tensor(_SHAPE_COST)).expand_as(
+            gain
+        )
         found: list[Group] = []
         tries: dict[tuple[int, int], int] = {}
         for flat in _best(gain.flatten(), cost.flatten(), 6 * _NEW_SHAPES):

@@ -17,6 +17,7 @@ from torch.distributions import Distribution
 
 from bayesdml.debias import CrossFit, TreatmentLaw
 from bayesdml.debias.curvature import Curvature
+from bayesdml.debias.remainder import Remainder
 from bayesdml.inference import Posterior
 from bayesdml.network import InputMap, Network, Unit, Wiring
 from bayesdml.problem import Problem
@@ -34,6 +35,7 @@ _RECORDS: dict[str, type] = {
         Network,
         Posterior,
         Problem,
+        Remainder,
         Settings,
         Trained,
         TreatmentLaw,
