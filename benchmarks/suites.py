@@ -41,6 +41,8 @@ SUITES = {
             "clusters": Case(asked.clusters),
             "weights": Case(asked.weights),
             "constant_effect": Case(asked.constant_effect, measure=asked.rejection),
-        }
+        },
+        # So that 200 remain after the few data sets on which willingness to pay is refused.
+        replications=220,
     ),
 }
