@@ -49,7 +49,7 @@ def fit(
     split: str = "two-way",
     chains: int = 4,
     draws: int = 500,
-    warmup: int = 100,
+    warmup: int = 50,
     network: Architecture | None = None,
     n_jobs: int = 1,
     device: str | torch.device = "cpu",
@@ -90,7 +90,7 @@ def fit(
         split: "two-way" trains θ and Λ on the same folds; "three-way" on separate ones.
         chains: NUTS chains. SVI's independent draws are arranged in as many.
         draws: Posterior draws per chain.
-        warmup: NUTS steps per chain that tune the step size.
+        warmup: NUTS iterations per chain that are discarded.
         network: Adds a dense network to the grown units: a width, a sequence of widths, or a
             torch module from standardised covariates (n, d) to features (n, k).
         n_jobs: joblib workers for chains and repeats. Results do not depend on it.

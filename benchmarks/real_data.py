@@ -59,7 +59,7 @@ def measure(study, seeds):
     return {
         "published (se)": f"{study.estimate:g} ({study.se:g})",
         "debiased (se), mean over seeds": f"{np.mean(estimates):.4g} ({se:.3g})",
-        "largest gap, in our se": f"{np.abs(np.subtract(estimates, study.estimate)).max() / se:.2f}",
+        "largest gap, in our se": f"{max(abs(e - study.estimate) for e in estimates) / se:.2f}",
         "sd over seeds, in our se": f"{np.std(estimates, ddof=1) / se:.2f}",
     }
 

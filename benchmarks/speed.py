@@ -14,6 +14,7 @@ from typing import NamedTuple
 import numpy as np
 from tabulate import tabulate
 
+from benchmarks import samplers
 from benchmarks.contenders import CONTENDERS, OURS
 from benchmarks.processes import in_fresh_process
 
@@ -83,6 +84,41 @@ def second_target(repeats, seed):
     return rows
 
 
+def nuts_race(repeats, seed):
+    """The worse of bulk and tail ESS per second of E[β(X)] on `beta`, each in a fresh process."""
+    import arviz as az
+    import xarray as xr
+
+    runs, summaries = {name: [] for name in (OURS, *samplers.PEERS)}, []
+    for number, sample in enumerate(_samples("beta", repeats, seed)):
+        (chains, model, summary), _ = in_fresh_process(samplers.ours, sample.arguments, number)
+        runs[OURS].append(chains)
+        summaries.append(summary)
+        for name, peer in samplers.PEERS.items():
+            runs[name].append(in_fresh_process(peer, model, number)[0])
+
+    def effective(chains):
+        draws = {"slope": (("chain", "draw"), chains.slope)}
+        return min(float(az.ess(xr.Dataset(draws), method=m)["slope"]) for m in ("bulk", "tail"))
+
+    rates = {name: np.array([effective(c) / c.seconds for c in own]) for name, own in runs.items()}
+    rows = [
+        {
+            "method": name,
+            "seconds": _spread([c.seconds for c in own], ".1f"),
+            "ESS per second": _spread(rates[name], ".0f"),
+            "ours over it": "1" if name == OURS else _spread(rates[OURS] / rates[name], ".2f"),
+            "mean of the posterior sd": f"{np.mean([c.slope.std() for c in own]):.4f}",
+            "divergences": sum(c.divergences for c in own),
+        }
+        for name, own in runs.items()
+    ]
+    rows[0]["worst R-hat"] = f"{max(each['r_hat'].max() for each in summaries):.3f}"
+    least = min(each[["ess_bulk", "ess_tail"]].min(axis=None) for each in summaries)
+    rows[0]["least ESS"] = f"{least:.0f}"
+    return rows
+
+
 def _samples(design, count, seed, **size):
     # Imported here because the designs load bayesdml, which a peer's process must not hold.
     from benchmarks.designs import DESIGNS
@@ -135,6 +171,7 @@ RACES = {
         "weak_overlap",
         ["deep-inference, defaults", "deep-inference, 5 folds", "DoubleML, LightGBM"],
     ),
+    "nuts": nuts_race,
     "second_target": second_target,
     "million_rows": large_race,
 }

@@ -1,10 +1,12 @@
 """SVI and NUTS: that they agree, and that they say when they have failed."""
 
 import numpy as np
+import pandas as pd
+import pyro.distributions as dist
 import pytest
 from fixtures.samples import FORMULA, by_method, confounded, covariates, fit
 from numpy.testing import assert_allclose
-from scipy.special import expit
+from scipy.special import expit, softmax
 
 from bayesdml.inference import nuts
 
@@ -46,6 +48,26 @@ def test_svi_says_when_it_ran_out_of_steps(monkeypatch):
         fitted = fit("y ~ t", confounded())
     assert not fitted.converged
     assert "did not converge" in str(fitted.compare())
+
+
+@pytest.mark.parametrize("normal", [True, False])
+def test_nuts_matches_quadrature_under_either_force(monkeypatch, normal):
+    """Nine events make the posterior of their log rate skewed, so its mean is not its mode."""
+    monkeypatch.setattr("bayesdml.inference.posterior.nearly_normal", lambda _: normal)
+    frame = pd.DataFrame({"y": [0, 1, 2, 0, 1, 0, 3, 0, 1, 1], "t": np.linspace(-1, 1, 10)})
+    priors = {"Intercept": dist.Normal(0.0, 3.0), "t": 0.0}
+    options = {"method": "nuts", "chains": 1, "draws": 3000}
+    idata = fit("y ~ t", frame, family="poisson", priors=priors, **options).idata
+    draws = idata.posterior["mean_theta"].sel(term="Intercept").values.ravel()
+
+    def log_density(rate):
+        return 9 * rate - 10 * np.exp(rate) - rate**2 / 18
+
+    grid = np.linspace(-3, 2, 2001)
+    mass = softmax(log_density(grid))
+    assert abs(draws.mean() - mass @ grid) < 0.025 < abs(grid[mass.argmax()] - mass @ grid)
+    assert draws.var() == pytest.approx(mass @ grid**2 - (mass @ grid) ** 2, rel=0.15)
+    assert np.ptp(idata.sample_stats["lp"].values.ravel() - log_density(draws)) < 1e-5
 
 
 def test_nuts_reports_divergences(monkeypatch):

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from bayesdml.inference.model import BayesianModel
-from bayesdml.inference.nuts import run_chain
+from bayesdml.inference.nuts import nearly_normal, run_chain
 from bayesdml.inference.svi import run_svi
 from bayesdml.inference.whitening import whiten
 from bayesdml.network import Network
@@ -79,9 +79,8 @@ def sample_posterior(
         total = chains * (settings.warmup + draws) if serial else chains
         with stage("NUTS", total, progress) as advance:
             seeds = (child_seed(settings.seed, 2, chain) for chain in range(chains))
-            tasks = [
-                (whitened, settings.warmup, draws, s, advance if serial else None) for s in seeds
-            ]
+            shared = (whitened, nearly_normal(whitened), settings.warmup, draws)
+            tasks = [(*shared, seed, advance if serial else None) for seed in seeds]
             runs = []
             for run in run_tasks(run_chain, tasks, settings.n_jobs):
                 runs.append(run)
