@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from numbers import Real
 from typing import Any
 
@@ -65,7 +65,7 @@ class Problem:
     @cached_property
     def objective(self) -> WeightedLoss:
         weights = None if self.data.weights is None else self.weights
-        return WeightedLoss(self.likelihood, self.rows, weights)
+        return WeightedLoss(self.likelihood, self.rows, weights, self.cluster)
 
     def theta(self, phi: Tensor) -> Tensor:
         """θ in the user's units, (..., terms), from φ (..., P)."""
@@ -100,9 +100,11 @@ def pose(
             )
     numbers = {name: float(value) for name, value in priors.items() if isinstance(value, Real)}
     t_centre = torch.zeros(data.t.shape[-1], dtype=torch.float64, device=device)
-    labels = {"outcome": data.outcome, "terms": data.terms, "alternatives": data.alternatives}
     rows = tensor_rows(data, t_centre)
-    likelihood = bind(family, rows, **labels)
+    bound = partial(
+        bind, family, rows, outcome=data.outcome, terms=data.terms, alternatives=data.alternatives
+    )
+    likelihood = bound()
     _check_names("priors", priors, likelihood.names)
     _check_names("varying", data.varying, likelihood.names)
     for name in numbers:
@@ -110,7 +112,7 @@ def pose(
             raise ValueError(f"'{name}' is both fixed by priors= and given covariates by varying=.")
     held = {name: value for name, value in numbers.items() if name not in likelihood.terms}
     if held:
-        likelihood = bind(family, rows, **labels, fixed=held)
+        likelihood = bound(fixed=held)
 
     fixed = {p: numbers[name] for p, name in enumerate(likelihood.terms) if name in numbers}
     columns = [

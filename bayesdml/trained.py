@@ -38,7 +38,7 @@ class Trained:
     def estimand(self, target: Target) -> Estimand:
         split, problem = self.splits[0], self.problem
         state = State(problem, split.phi, problem.rows, slice(0, problem.n))
-        return target.estimand(state, split.curvature and split.curvature.inverse)
+        return target.estimand(state, split.curvature.inverse if split.curvature else None)
 
     def debias(self, target: Target, level: float) -> Debiased:
         check_level(level)

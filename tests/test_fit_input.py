@@ -57,7 +57,7 @@ def test_too_few_rows_are_refused(no_training):
 
 
 def test_too_few_treated_rows_are_refused(no_training):
-    with pytest.raises(ValueError, match="'t' differs from 0 in only 6 rows.*5 folds"):
+    with pytest.raises(ValueError, match=r"'t' differs from 0 in only 6 rows.*5 folds"):
         fit(FORMULA, assigned().assign(t=np.arange(500) < 6))
 
 

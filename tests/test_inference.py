@@ -89,6 +89,18 @@ def test_svi_on_a_sample_of_the_rows_matches_svi_on_all(monkeypatch):
     assert_allclose(sampled, whole, atol=0.15 * whole.se)
 
 
+def test_the_three_intervals_agree_when_rows_share_bootstrap_weights():
+    errors = by_method(fit(FORMULA, confounded(12_000), folds=2)).se
+    assert_allclose(errors, errors["debiased"], rtol=0.15)
+
+
+def test_copies_of_rows_add_nothing_to_a_network_once_they_are_clustered():
+    frame = confounded(500)
+    copies = pd.concat([frame] * 4).rename_axis("original").reset_index()
+    once, clustered = fit(FORMULA, frame), fit(FORMULA, copies, cluster="original")
+    assert_allclose(by_method(clustered).se, by_method(once).se, rtol=0.15)
+
+
 def test_clusters_widen_all_three_intervals():
     frame = confounded(150)
     copies = frame.loc[frame.index.repeat(4)].reset_index(names="original")

@@ -14,6 +14,10 @@ SLOPES = {
     "kink": lambda f: 1.5 * f.b.abs(),
     "interaction": lambda f: f.b * f.c,
     "oscillation": lambda f: 1.4 * np.cos(3 * f.b),
+    "ridge": lambda f: 1.4 * np.sin(f.a + f.b - 0.7 * f.c),
+    "even ridge": lambda f: 1.4 * np.cos(f.b - f.c),
+    "triple product": lambda f: f.a * f.b * f.c,
+    "bent product": lambda f: 2 * np.tanh(f.b * f.c),
 }
 
 

@@ -52,7 +52,7 @@ class Bootstrap:
         count = int(unit.max()) + 1
         blocks = count if count <= exact else _BLOCKS
         block = np.arange(count) if count <= exact else rng.permutation(count) % blocks
-        gammas = rng.standard_gamma(count / blocks, (len(spaced), _WEIGHTINGS, blocks))
+        gammas = rng.standard_exponential((len(spaced), _WEIGHTINGS, blocks))
         self.block = torch.tensor(block[unit], device=problem.device)
         self.gammas = torch.from_numpy(gammas).to(draws)
         own = self.block[self.sample].expand(*gammas.shape[:2], -1)

@@ -160,7 +160,7 @@ def diagnose(
             "held_out_loss",
             gain < -2 * gain_se,
             "The network predicts held-out rows worse than constant coefficients do. Check the "
-            "family, and consider a model with no '|'.",
+            "family, and consider constant coefficients with the covariates as regressors.",
         ),
         (
             "feasibility",

@@ -18,6 +18,7 @@ from bayesdml.problem import Problem
 _MISFIT_Z = 4.0
 _BETTER_Z = 2.0
 _MAX_PARAMETERS = 6
+_TAIL = 0.007
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,7 @@ class _RieszLoss:
 
     hessians: Tensor
     weights: Tensor
+    cluster: Tensor | None
     k: int
     orthogonal = True
 
@@ -34,7 +36,9 @@ class _RieszLoss:
         return self.hessians.shape[1]
 
     def take(self, index: slice | Tensor) -> Self:
-        return replace(self, hessians=self.hessians[index], weights=self.weights[index])
+        cluster = None if self.cluster is None else self.cluster[index]
+        hessians, weights = self.hessians[index], self.weights[index]
+        return replace(self, hessians=hessians, weights=weights, cluster=cluster)
 
     def start(self) -> Tensor:
         return torch.eye(self.n_terms).to(self.weights)[self.k]
@@ -60,7 +64,7 @@ def correct(
     Args:
         observed: Each row's Hessian in the varying parameters, (n, V, V).
         splits: The training and held-out rows of each fold.
-        distrusted: The built Λ is only a starting point, so any improvement is taken.
+        distrusted: The built Λ is only a starting point, so the correction is always taken.
     """
     size, weights = observed.shape[1], problem.weights
     if size > _MAX_PARAMETERS and not distrusted:
@@ -81,8 +85,11 @@ def correct(
     for used, held in splits:
         activations = Activations(inputs[:, used])
         for k in range(size):
-            objective = _RieszLoss(whitened[used], weights[used], k)
-            learnt[held, :, k] = train(objective, activations, wiring)[0](inputs[:, held])
+            objective = _RieszLoss(whitened, weights, problem.cluster, k).take(used)
+            network, _ = train(objective, activations, wiring)
+            # This loss has no minimum where rows are too few to span Λ, so the tails run away.
+            seen = network(activations.inputs).quantile(weights.new_tensor([_TAIL, 1 - _TAIL]), 0)
+            learnt[held, :, k] = network(inputs[:, held]).clamp(*seen)
     values, vectors = torch.linalg.eigh((learnt + learnt.mT) / 2)
     learnt = vectors * values.clamp(min=0.05)[:, None] @ vectors.mT
 
@@ -90,7 +97,7 @@ def correct(
         return (0.5 * factor * (whitened @ factor) - factor * identity).sum((-2, -1))
 
     gain = weights * (held_out_loss(identity) - held_out_loss(learnt))
-    if gain.sum() <= (0.0 if distrusted else _BETTER_Z * gain.norm()):
+    if not distrusted and gain.sum() <= _BETTER_Z * gain.norm():
         return curvature
     return replace(curvature, inverse=root @ learnt @ root.mT, learnt=True)
 

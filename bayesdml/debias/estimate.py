@@ -141,25 +141,43 @@ class Debiased(Displayed):
 def debias(
     problem: Problem, splits: Sequence[CrossFit], estimand: Estimand, level: float, known: bool
 ) -> tuple[Debiased, Tensor]:
-    """The estimate, and the representer a (n, P, M) averaged over the splits.
+    """The estimate, and the representer a (n, P, M) averaged over the splits."""
+    # A guard often has its target's moments, which are the costly part.
+    known_moments: dict[object, list[Influence]] = {}
 
-    Over splits the estimate is the mean, and the covariance the mean of each split's plus the
-    covariance between them (Chernozhukov et al. 2018, section 3.4).
+    def estimated(wanted: Estimand) -> Debiased:
+        for guard in wanted.guards:
+            vetted = estimated(guard.estimand)
+            for term, value, error in zip(vetted.terms, vetted.values, vetted.errors, strict=True):
+                if abs(value) <= guard.margin * error:
+                    raise ValueError(
+                        f"Target '{wanted.name}' is ill-defined on this fit: '{term}' is "
+                        f"{value:.3g} (standard error {error:.2g}). {guard.reason}"
+                    )
+        if wanted.moments not in known_moments:
+            known_moments[wanted.moments] = [influence(problem, each, wanted) for each in splits]
+        return _over_splits(problem, splits, known_moments[wanted.moments], wanted, level, known)
+
+    result = estimated(estimand)
+    representer, *others = (each.representer for each in known_moments[estimand.moments])
+    for other in others:
+        representer += other
+    return result, representer.div_(len(splits))
+
+
+def _over_splits(
+    problem: Problem,
+    splits: Sequence[CrossFit],
+    found: Sequence[Influence],
+    estimand: Estimand,
+    level: float,
+    known: bool,
+) -> Debiased:
+    """The mean of the splits' estimates, with the mean of their covariances plus that between them.
+
+    See Chernozhukov et al. (2018), section 3.4.
     """
-    for guard in estimand.guards:
-        vetted, _ = debias(problem, splits, guard.estimand, level, known)
-        for term, value, error in zip(vetted.terms, vetted.values, vetted.errors, strict=True):
-            if abs(value) <= guard.margin * error:
-                raise ValueError(
-                    f"Target '{estimand.name}' is ill-defined on this fit: '{term}' is "
-                    f"{value:.3g} (standard error {error:.2g}). {guard.reason}"
-                )
-    representer, rest = _one_split(problem, splits[0], estimand)
-    results = [rest]
-    for split in splits[1:]:
-        further, rest = _one_split(problem, split, estimand)
-        representer += further
-        results.append(rest)
+    results = [_one_split(problem, *pair, estimand) for pair in zip(splits, found, strict=True)]
     psis, plug_ins, allowances, shares = (torch.stack(each) for each in zip(*results, strict=True))
     share = float(shares.mean())
     if share > REFUSE_SHARE:
@@ -177,7 +195,7 @@ def debias(
     within = torch.stack([sampling.covariance(problem, psi) for psi in psis]).mean(0)
     covariance, psi = within + added, psis.mean(0)
     se = covariance.diagonal().sqrt()
-    result = Debiased(
+    return Debiased(
         estimand.name,
         estimand.terms,
         estimand.scale,
@@ -192,14 +210,12 @@ def debias(
         problem,
         splits[0],
     )
-    return result, representer.div_(len(splits))
 
 
 def _one_split(
-    problem: Problem, split: CrossFit, estimand: Estimand
-) -> tuple[Tensor, tuple[Tensor, Tensor, Tensor, Tensor]]:
-    """a; then the terms' ψ by the delta method, their plug-in, allowance and uncorrected share."""
-    found: Influence = influence(problem, split, estimand)
+    problem: Problem, split: CrossFit, found: Influence, estimand: Estimand
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """The terms' ψ by the delta method, and their plug-in, allowance and uncorrected share."""
     share = problem.weights / problem.n
     means, psi = share @ found.psi, found.psi
     uncorrected, exposure = share @ found.uncorrected, share @ found.exposure
@@ -216,4 +232,4 @@ def _one_split(
         noise = (whitened.square().sum() / split.curvature.eigenvalues.sum()).sqrt()
         allowance = _EXTRAPOLATION_ERROR * noise * uncorrected
     worst = (uncorrected / exposure).nan_to_num(0.0).max()
-    return found.representer, (psi, estimand.values(share @ found.plug_in), allowance, worst)
+    return psi, estimand.values(share @ found.plug_in), allowance, worst

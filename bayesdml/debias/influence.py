@@ -56,11 +56,10 @@ def influence(problem: Problem, split: CrossFit, estimand: Estimand) -> Influenc
             gradient = representer[part, varying]
             solved = curvature.inverse[part] @ gradient
             representer[part, varying] = solved - curvature.coupling[part] @ on_constants
-            exposure[part] = (curvature.whitener @ gradient).norm(dim=1)
-            left = curvature.whitener @ (gradient - curvature.raw[part] @ solved)
-            uncorrected[part] = left.norm(dim=1) * (
-                curvature.eigenvalues[part, :1] < curvature.floor
-            )
+            exposure[part] = _length(curvature.whitener @ gradient)
+            floored = curvature.eigenvalues[part, 0] < curvature.floor
+            left = gradient[floored] - curvature.raw[part][floored] @ solved[floored]
+            uncorrected[part][floored] = _length(curvature.whitener @ left)
     representer[:, constant] = on_constants
     representer[:, list(problem.wiring.fixed)] = 0.0
     moments, score = plug_in, split.score
@@ -69,6 +68,11 @@ def influence(problem: Problem, split: CrossFit, estimand: Estimand) -> Influenc
         score = score - split.remainder.score_bias
     psi = moments - (score[:, None] @ representer)[:, 0]
     return Influence(plug_in, representer, psi, uncorrected, exposure)
+
+
+def _length(vectors: Tensor) -> Tensor:
+    """Along the middle axis, where `norm` is many times slower."""
+    return vectors.square().sum(1).sqrt()
 
 
 def _moments_and_gradients(

@@ -20,11 +20,10 @@ from bayesdml.network import (
     Activations,
     Group,
     Network,
-    Unit,
-    WeightedLoss,
     Wiring,
     curve_group,
     fit_inputs,
+    input_unit,
     train,
 )
 from bayesdml.problem import Problem
@@ -134,7 +133,7 @@ class TreatmentModel:
         }
         tame = [i for i, heavy in enumerate(self.heavy) if not heavy]
         if "dense" not in groups and len(tame) <= min(n / 10, 100):
-            lines = Unit("inputs", values=torch.tensor(tame))
+            lines = input_unit(tame)
             groups["dense"] = Group(lines, "dense", -math.inf, 25.0, (), None, _LINEAR_VARIANCE)
         return list(groups.values())
 
@@ -154,8 +153,7 @@ class TreatmentModel:
         likelihood = families.bind(
             families.resolve(family), rows, outcome="treatment", terms=terms, fixed=fixed
         )
-        weights = self.problem.objective.weights
-        objective = WeightedLoss(likelihood, rows, None if weights is None else weights[used])
+        objective = replace(self.problem.objective.take(used), likelihood=likelihood, rows=rows)
         everything = tuple(range(len(self.curved)))
         wiring = Wiring((everything,) * len(likelihood.names), self.curved, self.heavy)
         information = len(y) * (float(y.var(correction=0)) if family == "logit" else 1.0)

@@ -2,12 +2,13 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import pyro
 import pyro.distributions as dist
 import torch
 from torch import Tensor
-from torch.distributions import Distribution, biject_to
+from torch.distributions import biject_to
 from torch.distributions.transforms import Transform, identity_transform
 
 from bayesdml.network import Network
@@ -23,7 +24,7 @@ class StatedPrior:
     """
 
     position: int
-    prior: Distribution
+    prior: Any  # a torch or a Pyro distribution
     natural: Transform
     onto: Transform
 

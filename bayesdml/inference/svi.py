@@ -53,7 +53,8 @@ def run_svi(
         guide()
         elbo = Trace_ELBO(_PARTICLES, max_plate_nesting=0, vectorize_particles=True)
         svi = SVI(model, guide, PyroOptim(_RobbinsMonro, {}), elbo)  # type: ignore[arg-type]
-        trace, before, converged = [], None, False
+        trace: list[float] = []
+        before, converged = None, False
         while len(trace) < MAX_STEPS and not converged:
             for _ in range(_WINDOW):
                 trace.append(-svi.step())

@@ -1,10 +1,10 @@
 """The network for θ(x): a hidden layer grown from the data, under a Bayesian output layer."""
 
 from bayesdml.network.deep import Architecture, check_architecture, deep_groups
+from bayesdml.network.groups import Group, curve_group, input_unit
 from bayesdml.network.inputs import InputMap, fit_inputs
 from bayesdml.network.layer import Design, Network
 from bayesdml.network.objective import Objective, WeightedLoss, expand
-from bayesdml.network.search import Group, curve_group
 from bayesdml.network.training import Wiring, train
 from bayesdml.network.units import Activations, Unit, curve_tables
 
@@ -25,5 +25,6 @@ __all__ = [
     "deep_groups",
     "expand",
     "fit_inputs",
+    "input_unit",
     "train",
 ]

@@ -8,8 +8,8 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
+from bayesdml.network.groups import Group, input_unit
 from bayesdml.network.objective import Objective
-from bayesdml.network.search import Group
 from bayesdml.network.training import Wiring
 from bayesdml.network.units import Unit
 
@@ -44,7 +44,7 @@ def deep_groups(
     """Train a copy on these rows; its last activations serve each parameter with most inputs."""
     widest = max(wiring.allowed, key=len)
     owners = [p for p, allowed in enumerate(wiring.allowed) if allowed == widest]
-    unit = Unit("inputs", values=torch.tensor([i for i in widest if not wiring.heavy[i]]))
+    unit = input_unit(i for i in widest if not wiring.heavy[i])
     x = inputs[unit.values].T
     if isinstance(architecture, nn.Module):
         module = copy.deepcopy(architecture).to(x)

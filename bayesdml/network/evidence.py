@@ -18,7 +18,9 @@ class Evidence:
     """The loss w·Hw/2 − b·w, and for each of G groups of weights what its prior needs.
 
     `group` (M,) labels the weights. `cost` (G,) is the log Bayes factor that a group must exceed;
-    −inf keeps it. Its variance is learnt between `least` and `most`.
+    −inf keeps it. Its variance is learnt between `least` and `most`. `design_effect` is how many
+    times noisier its pull is than the Hessian says. That noise acts as a prior variance so many
+    times smaller, and the variances here are those.
     """
 
     hessian: Tensor
@@ -27,6 +29,7 @@ class Evidence:
     cost: Tensor
     least: Tensor
     most: Tensor
+    design_effect: Tensor
 
 
 def weigh(evidence: Evidence, variance: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -53,7 +56,9 @@ def weigh(evidence: Evidence, variance: Tensor) -> tuple[Tensor, Tensor, Tensor]
             mean = covariance @ (root * pull)
             freedom = totals(1 - covariance.diagonal())
             if update < _UPDATES:
-                learnt = variance * totals(mean**2) / freedom.clamp(min=1e-12)
+                learnt = (
+                    variance * totals(mean**2) / freedom.clamp(min=1e-12) / evidence.design_effect
+                )
                 variance = learnt.clamp(evidence.least, evidence.most)
 
         same_group = group[:, None] == group
@@ -65,7 +70,8 @@ def weigh(evidence: Evidence, variance: Tensor) -> tuple[Tensor, Tensor, Tensor]
                 mean, covariance = _condition_on_zero(mean, covariance, leaving[group])
             factor = torch.linalg.cholesky(covariance * same_group)
             whitened = torch.linalg.solve_triangular(factor, mean[:, None], upper=False)[:, 0]
-            margin = totals(0.5 * whitened**2 + factor.diagonal().log()) - evidence.cost
+            fit = 0.5 * whitened**2 / evidence.design_effect[group]
+            margin = totals(fit + factor.diagonal().log()) - evidence.cost
             worst, which = torch.where(kept, margin, torch.inf).min(0)
             if worst >= 0:
                 break

@@ -1,6 +1,7 @@
 """The network's input layer: covariates in raw units to bounded scores near N(0, 1)."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -56,7 +57,8 @@ def fit_inputs(x: np.ndarray) -> InputMap:
         inputs.append((column, knots, (knots - centre) / spread, bool(many and not heavy), heavy))
         if heavy:
             inputs.append((column, *_normal_scores(values), True, False))
-    return InputMap(*(tuple(entry[field] for entry in inputs) for field in range(5)))
+    fields: list[Any] = [tuple(entry[field] for entry in inputs) for field in range(5)]
+    return InputMap(*fields)
 
 
 def _normal_scores(ordered: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -23,6 +23,10 @@ class Objective(Protocol):
     def orthogonal(self) -> bool:
         """Whether the expected Hessian between θ and the globals is zero."""
 
+    @property
+    def cluster(self) -> Tensor | None:
+        """Each row's cluster as a code, (n,), where rows are not independent."""
+
     def take(self, index: slice | Tensor) -> Self: ...
 
     def start(self) -> Tensor:
@@ -42,6 +46,7 @@ class WeightedLoss:
     likelihood: Likelihood
     rows: Rows
     weights: Tensor | None = None
+    cluster: Tensor | None = None
 
     @property
     def n_terms(self) -> int:
@@ -52,8 +57,8 @@ class WeightedLoss:
         return self.likelihood.family.mean_only and self.rows.censored is None
 
     def take(self, index: slice | Tensor) -> Self:
-        weights = None if self.weights is None else self.weights[index]
-        return replace(self, rows=self.rows.take(index), weights=weights)
+        weights, cluster = (None if v is None else v[index] for v in (self.weights, self.cluster))
+        return replace(self, rows=self.rows.take(index), weights=weights, cluster=cluster)
 
     def start(self) -> Tensor:
         return self.likelihood.start(self.rows, self.weights)

@@ -8,9 +8,10 @@ import torch
 from torch import Tensor
 
 from bayesdml.network.evidence import Evidence, weigh
+from bayesdml.network.groups import Group
 from bayesdml.network.layer import Design, Network, stack_features
 from bayesdml.network.objective import Objective, expand
-from bayesdml.network.search import Group, Search
+from bayesdml.network.search import Search
 from bayesdml.network.units import Activations
 
 _MAX_ROUNDS = 8
@@ -145,13 +146,15 @@ class _Layer:
         )
         gradient = design.gradient(self.here.score) / dispersion
         least = [max(g.least_variance, 1e-14 * row_variance[p]) for p, g in members]
+        design_effect = self._design_effects(design, label)
         evidence = Evidence(
             hessian,
             hessian @ now - gradient,
             label,
             per_group(torch.full_like(fixed, -math.inf), [g.cost for _, g in members]),
-            per_group(fixed, least),
+            per_group(fixed, least) / design_effect,
             per_group(fixed, [_MOST_VARIANCE * row_variance[p] for p, _ in members]),
+            design_effect,
         )
         variance = per_group(fixed, [g.variance for _, g in members])
         variance, kept, goal = weigh(evidence, variance.clamp(evidence.least, evidence.most))
@@ -174,6 +177,20 @@ class _Layer:
         for (p, group), (stays, scale, weights) in zip(members, results, strict=True):
             if stays:
                 self.groups[p].append(replace(group, variance=scale, weights=weights))
+
+    def _design_effects(self, design: Design, label: Tensor) -> Tensor:
+        """For each group, its gradient's variance over clusters against that over rows.
+
+        Without it the network would fit each cluster's luck through covariates that it shares.
+        """
+        effects, cluster = self.start.new_ones(int(label[-1]) + 1), self.objective.cluster
+        if cluster is not None:
+            rows = design.row_gradients(self.here.score)
+            rows -= rows.mean(1, keepdim=True)
+            sums = rows.new_zeros(len(rows), int(cluster.max()) + 1).index_add_(1, cluster, rows)
+            between, within = (torch.bincount(label, v.square().sum(1)) for v in (sums, rows))
+            effects[self.size :] = (between / within).nan_to_num(1.0).clamp(min=1)[self.size :]
+        return effects
 
     def _backtrack(self, design: Design, base: Tensor, goal: Tensor) -> Tensor:
         """Halve the step from `base` towards `goal` for as long as that lowers the loss."""

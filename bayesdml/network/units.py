@@ -23,7 +23,7 @@ class Unit:
     | mix | (k, m + 1) | weights on the children's m activations, then a bias |
     | curves | (k, grid) | the child, through k tabulated curves |
     | step | threshold, low, high | low where the child is at most the threshold, else high |
-    | product | none | the first child, (1, n), times the second |
+    | product | none | the first child times the second |
     | silu | none | x·sigmoid(x) of the child |
     | module | none | a user's torch module on the child |
     """
@@ -63,9 +63,7 @@ class Activations:
             return torch.addmm(values[:, -1:], values[:, :-1], torch.cat(children))
         if unit.kind == "step":
             return torch.where(children[0] > values[0], values[2], values[1])
-        position = grid_position(children[0][0], values.shape[1])
-        left = position.long().clamp_(max=values.shape[1] - 2).expand(len(values), -1)
-        return torch.lerp(values.gather(1, left), values[:, 1:].gather(1, left), position - left[0])
+        return read_curves(values, children[0][0])
 
     def standardised(self, units: tuple[Unit, ...], weights: Tensor) -> Unit:
         """The weighted sum of `units`, scaled to mean 0 and variance 1 on these rows."""
@@ -75,6 +73,13 @@ class Activations:
         unit = Unit("mix", units, (torch.cat([weights, -centre[None]]) / spread)[None])
         self._known[unit] = ((total - centre) / spread)[None]
         return unit
+
+
+def read_curves(table: Tensor, at: Tensor) -> Tensor:
+    """Tabulated curves (k, grid) at the values (n,), as (k, n)."""
+    position = grid_position(at, table.shape[1])
+    left = position.long().clamp_(max=table.shape[1] - 2).expand(len(table), -1)
+    return torch.lerp(table.gather(1, left), table[:, 1:].gather(1, left), position - left[0])
 
 
 def grid_position(values: Tensor, points: int) -> Tensor:

@@ -62,7 +62,9 @@ def custom(
         function: H. `x[name]` is a covariate or an observed treatment (n,), or an attribute
             (n, J). `theta` is (n, terms), ordered as `fit.theta()`. `gamma[name]` is a global
             parameter (n,). It returns (n,) or (n, M), each row from that row alone.
-        name, terms, scale: Labels for the table.
+        name: The target's label in the table.
+        terms: A label for each of the M columns.
+        scale: Their units.
     """
     if not callable(function):
         raise TypeError(f"custom takes a function H(x, theta, gamma); got {function!r}.")
