@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from bayesdml.debias.curvature import Curvature, expected_hessians, regularise
-from bayesdml.debias.direct import correct
+from bayesdml.debias.direct import Trust, correct
 from bayesdml.debias.folds import assign_folds, training_cap
 from bayesdml.debias.law import TreatmentLaw
 from bayesdml.debias.remainder import Remainder, draw_error, estimate_remainder
@@ -114,14 +114,14 @@ def cross_fit(
 
     observed = hessian[:, wiring.varying]
     expected = expected_hessians(problem, phi, law, seed)
-    distrusted = expected is None or (likelihood.quasi and not likelihood.family.mean_only)
+    trust: Trust = "rough" if likelihood.quasi and not likelihood.family.mean_only else "exact"
     if expected is None:
-        expected = observed.mean(0).expand_as(observed)
+        trust, expected = "none", observed.mean(0).expand_as(observed)
     curvature = regularise(problem, expected)
     # With a mean model, the chances of discrete or known treatments are all that Λ depends on.
     mean_model = likelihood.family.mean_only and problem.rows.censored is None
     if not (mean_model and (known or law.discrete)):
-        curvature = correct(problem, curvature, observed[:, :, wiring.varying], splits, distrusted)
+        curvature = correct(problem, curvature, observed[:, :, wiring.varying], splits, trust)
 
     # The direction in φ along which each constant moves once θ(x) has adapted to it.
     path = phi.new_zeros(problem.n, phi.shape[1], len(wiring.constant))
@@ -132,7 +132,7 @@ def cross_fit(
     )
     inverse = _invert_information(problem, profiled / problem.n)
     remainder = None
-    if not distrusted:
+    if trust == "exact":
         error = draw_error(problem, phi - other, curvature, folds)
         remainder = estimate_remainder(problem, phi, error, score, seed)
     labels = torch.tensor(fold).to(sample)

@@ -5,8 +5,9 @@ E[aᵀℓ_θθ a / 2 − h·a] is least at a = Λ⁻¹h (Chernozhukov, Newey, Qu
 learns a correction that serves every target. The same loss on held-out rows decides on its use.
 """
 
+import math
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Literal, Self
 
 import torch
 from torch import Tensor
@@ -15,8 +16,11 @@ from bayesdml.debias.curvature import Curvature
 from bayesdml.network import Activations, Wiring, train
 from bayesdml.problem import Problem
 
+Trust = Literal["exact", "rough", "none"]
+
+# By how many standard errors the held-out loss has to fall for the correction to be used.
+_BETTER_Z: dict[Trust, float] = {"exact": 2.0, "rough": 0.0, "none": -math.inf}
 _MISFIT_Z = 4.0
-_BETTER_Z = 2.0
 _MAX_PARAMETERS = 6
 _TAIL = 0.007
 
@@ -49,7 +53,9 @@ class _RieszLoss:
     def derivatives(self, phi: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         bent, w = (self.hessians * phi[:, None]).sum(-1), self.weights
         loss = 0.5 * (bent * phi).sum(1) - phi[:, self.k]
-        return w * loss, w[:, None] * (bent - self.start()), w[:, None, None] * self.hessians
+        # Few rows may span R in the tails. Its mean under the built Λ keeps steps there short.
+        steady = (self.hessians + torch.eye(self.n_terms).to(w)) / 2
+        return w * loss, w[:, None] * (bent - self.start()), w[:, None, None] * steady
 
 
 def correct(
@@ -57,24 +63,24 @@ def correct(
     curvature: Curvature,
     observed: Tensor,
     splits: list[tuple[Tensor, Tensor]],
-    distrusted: bool,
+    trust: Trust,
 ) -> Curvature:
     """The curvature, corrected if held-out rows prefer it.
 
     Args:
         observed: Each row's Hessian in the varying parameters, (n, V, V).
         splits: The training and held-out rows of each fold.
-        distrusted: The built Λ is only a starting point, so the correction is always taken.
+        trust: How far the built Λ can be believed.
     """
     size, weights = observed.shape[1], problem.weights
-    if size > _MAX_PARAMETERS and not distrusted:
+    if size > _MAX_PARAMETERS and trust == "exact":
         return curvature
     root = torch.linalg.cholesky(curvature.inverse)
     whitened = root.mT @ observed @ root
     identity = torch.eye(size).to(observed)
     # Floored rows differ from their Hessians by design, and the correction must not undo that.
     whitened = whitened + identity - root.mT @ curvature.raw @ root
-    if not distrusted and not _misfits(problem, (whitened - identity) * weights[:, None, None]):
+    if trust == "exact" and not _misfits(problem, (whitened - identity) * weights[:, None, None]):
         return curvature
 
     inputs = problem.inputs
@@ -97,7 +103,7 @@ def correct(
         return (0.5 * factor * (whitened @ factor) - factor * identity).sum((-2, -1))
 
     gain = weights * (held_out_loss(identity) - held_out_loss(learnt))
-    if not distrusted and gain.sum() <= _BETTER_Z * gain.norm():
+    if gain.sum() <= _BETTER_Z[trust] * gain.norm():
         return curvature
     return replace(curvature, inverse=root @ learnt @ root.mT, learnt=True)
 

@@ -93,6 +93,11 @@ class Expansion:
         ratio = ratio[ratio.isfinite() & (ratio > 0)]
         return float(ratio.mean()) if len(ratio) else 1.0
 
+    def wary(self, dispersion: float) -> "Expansion":
+        """With each row's curvature averaged with its squared score, which has the same mean."""
+        outer = self.score[:, :, None] * self.score[:, None] / dispersion
+        return replace(self, curvature=(self.curvature + outer) / 2)
+
     def hessian(self, design: Design, n_terms: int, coupled: bool, dispersion: float) -> Tensor:
         """A positive semi-definite Hessian in the weights, as near the observed one as can be."""
         for curvature in self._curvatures(n_terms, coupled, dispersion):

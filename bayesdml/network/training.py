@@ -141,29 +141,30 @@ class _Layer:
         row_variance, fixed = self.row_variance.tolist(), self.constant_variance
         dispersion = self.dispersion
         coupled = coupled and not self.objective.orthogonal
-        hessian = (
-            self.here.hessian(design, self.objective.n_terms, coupled, dispersion) / dispersion
-        )
         gradient = design.gradient(self.here.score) / dispersion
         least = [max(g.least_variance, 1e-14 * row_variance[p]) for p, g in members]
         design_effect = self._design_effects(design, label)
-        evidence = Evidence(
-            hessian,
-            hessian @ now - gradient,
-            label,
-            per_group(torch.full_like(fixed, -math.inf), [g.cost for _, g in members]),
+        cost = per_group(torch.full_like(fixed, -math.inf), [g.cost for _, g in members])
+        limits = (
             per_group(fixed, least) / design_effect,
             per_group(fixed, [_MOST_VARIANCE * row_variance[p] for p, _ in members]),
-            design_effect,
         )
-        variance = per_group(fixed, [g.variance for _, g in members])
-        variance, kept, goal = weigh(evidence, variance.clamp(evidence.least, evidence.most))
+        initial = per_group(fixed, [g.variance for _, g in members]).clamp(*limits)
 
-        move = goal - now
-        expected = float(move @ (gradient + 0.5 * hessian @ move))
+        # A loss that is nearly linear in the tails flatters units that live there.
+        for wary in (False, True) if members else (False,):
+            here = self.here.wary(dispersion) if wary else self.here
+            hessian = here.hessian(design, self.objective.n_terms, coupled, dispersion) / dispersion
+            pull = hessian @ now - gradient
+            evidence = Evidence(hessian, pull, label, cost, *limits, design_effect)
+            variance, kept, goal = weigh(evidence, initial)
+            move = goal - now
+            expected = float(move @ (gradient + 0.5 * hessian @ move))
+            there = expand(self.objective, self.start + design.phi(goal), bool(self.wiring.varying))
+            surprise = (there.loss - self.here.loss) / dispersion - expected
+            if surprise < 0.25 * abs(expected) + 1.0:
+                break
         self.last_drop = float(0.5 * move @ hessian @ move)
-        there = expand(self.objective, self.start + design.phi(goal), bool(self.wiring.varying))
-        surprise = (there.loss - self.here.loss) / dispersion - expected
         if not (surprise < 0.9 * abs(expected) + 0.1 and there.curvature.isfinite().all()):
             goal = self._backtrack(design, now * kept[label], goal)
             there = expand(self.objective, self.start + design.phi(goal), bool(self.wiring.varying))
