@@ -80,6 +80,16 @@ def test_svi_recovers_the_slope(family):
     assert slope.se.max() < min(0.2, 1.6 * slope.se.min()), slope
 
 
+@pytest.mark.parametrize("family", ["student_t", families.quantile(0.8)], ids=["t", "quantile"])
+def test_a_robust_family_ignores_a_wild_outcome(family):
+    frame = sample("normal")
+    clean = fit(FORMULA, frame, family=family).debias()
+    frame.loc[frame.y.idxmax(), "y"] = 999_999.0
+    table = numbers(fit(FORMULA, frame, family=family), "slope")
+    assert_allclose(table.estimate, clean.estimate, atol=clean.se)
+    assert_allclose(table.se, clean.se, rtol=0.3)
+
+
 @pytest.mark.parametrize("family", OUTCOMES)
 def test_nuts_centres_on_the_maximum_likelihood_estimate(family):
     trials = np.full(N, 6) if family == "binomial" else None

@@ -94,8 +94,10 @@ def cross_fit(
     for k, held in enumerate(members):
         used = training_rows(problem, fold != k if half is None else (fold != k) & half, rng)
         network, groups = fit_network(problem, used, architecture)
-        phi[held] = network(problem.inputs[:, held])
-        other[members[k - 1]] = network(problem.inputs[:, members[k - 1]])
+        # Beyond the values that it was trained to give, a network can be wrong by any amount.
+        seen = network(problem.inputs[:, used]).aminmax(dim=0)
+        for values, rows in (phi, held), (other, members[k - 1]):
+            values[rows] = network(problem.inputs[:, rows]).clamp(*seen)
         if half is not None:
             used = training_rows(problem, (fold != k) & ~half, rng)
         if model:

@@ -22,7 +22,7 @@ Trust = Literal["exact", "rough", "none"]
 _BETTER_Z: dict[Trust, float] = {"exact": 2.0, "rough": 0.0, "none": -math.inf}
 _MISFIT_Z = 4.0
 _MAX_PARAMETERS = 6
-_TAIL = 0.007
+_TAIL = 0.01
 
 
 @dataclass(frozen=True)
@@ -97,7 +97,7 @@ def correct(
             seen = network(activations.inputs).quantile(weights.new_tensor([_TAIL, 1 - _TAIL]), 0)
             learnt[held, :, k] = network(inputs[:, held]).clamp(*seen)
     values, vectors = torch.linalg.eigh((learnt + learnt.mT) / 2)
-    learnt = vectors * values.clamp(min=0.05)[:, None] @ vectors.mT
+    learnt = vectors * values.clamp(0.05, 1 / curvature.floor)[:, None] @ vectors.mT
 
     def held_out_loss(factor: Tensor) -> Tensor:
         return (0.5 * factor * (whitened @ factor) - factor * identity).sum((-2, -1))

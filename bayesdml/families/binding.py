@@ -12,7 +12,7 @@ from torch.distributions import Distribution, biject_to, constraints
 from torch.distributions.transforms import ExpTransform, Transform
 
 from . import layout as layouts
-from .catalogue import quantile_smoothing
+from .catalogue import outlier_proof_scale, quantile_smoothing
 from .family import Family, resolve
 from .handlers import default_dtype, unvalidated
 from .layout import Layout
@@ -51,6 +51,7 @@ def bind(
         _check_choices(rows, outcome)
     if family.builtin and family.options.get("smoothing", 0) is None:
         family = resolve(family, smoothing=quantile_smoothing(family.options["tau"], len(y)))
+        fixed = {**outlier_proof_scale(family.options["tau"], y), **(fixed or {})}
 
     spread = spread_of(y)
     parameters = _find_globals(family, layout, rows, spread)

@@ -99,6 +99,16 @@ def quantile_smoothing(tau: float, n: int) -> float:
     return 0.8 * n ** (-1 / 3) / standard.pdf(standard.inv_cdf(tau))
 
 
+def outlier_proof_scale(tau: float, y: Tensor) -> dict[str, float]:
+    """A scale to hold fixed if a few outcomes would set it, and with it the bandwidth."""
+    distances = (y - y.median()).abs()
+    usual = float(distances.clamp(max=distances.kthvalue(1 + len(y) * 9 // 10).values).mean())
+    if not 0 < 3 * usual < distances.mean():
+        return {}
+    standard = NormalDist()
+    return {"scale": usual * standard.pdf(standard.inv_cdf(tau)) / (2 * standard.pdf(0))}
+
+
 # Binary outcomes
 
 

@@ -35,7 +35,7 @@ def constant_start(model: Model, rows: Rows, weights: Tensor | None) -> Tensor:
     weights = weights / weights.sum()
     layout, y = model.layout, rows.outcome
     candidates = {
-        len(layout.terms) + i: _global_candidates(parameter, spread_of(y))
+        len(layout.terms) + i: _global_candidates(parameter, y)
         for i, parameter in enumerate(model.globals)
     }
     for position in range(len(layout.terms)):
@@ -75,11 +75,13 @@ def _around(centre: Tensor, step: Tensor | float, reach: int) -> Tensor:
     return centre + step * centre.new_tensor(steps)
 
 
-def _global_candidates(parameter: Global, spread: Tensor) -> Tensor:
-    grid = _around(spread.new_zeros(()), 0.75, 7)
+def _global_candidates(parameter: Global, y: Tensor) -> Tensor:
+    grid = _around(y.new_zeros(()), 0.75, 7)
     if not parameter.follows_spread:
         return grid
-    scaled = parameter.transform.inv(parameter.transform(grid) * spread)
+    # An outlier can put the standard deviation far beyond the grid's reach of the right value.
+    spreads = torch.stack([spread_of(y), (y - y.median()).abs().median()])
+    scaled = parameter.transform.inv(parameter.transform(grid) * spreads[:, None]).flatten()
     return scaled[scaled.isfinite()] if scaled.isfinite().any() else grid
 
 
@@ -90,6 +92,7 @@ def _intercept_candidates(model: Model, rows: Rows, weights: Tensor) -> Tensor:
     groups = []
     if link in (OUTCOME, LATENT_OUTCOME) or not known:
         groups.append(_around(weights @ (y - offset), spread_of(y - offset) / 2, 5))
+        groups.append((y - offset).sort().values[len(y) // 20 :: max(len(y) // 10, 1)])
     if link in (LOG_MEAN, LOG_SCALE) or not known:
         log_rate = (weights @ y).log() - (offset + weights.log()).logsumexp(0)
         groups.append(_around(log_rate, 0.5, 4))

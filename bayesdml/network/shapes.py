@@ -10,10 +10,12 @@ from torch import Tensor
 
 from bayesdml.network.gains import best, log_bayes_factor
 from bayesdml.network.groups import Group
-from bayesdml.network.units import GRID, Activations, Unit, curve_tables, grid_position
+from bayesdml.network.units import GRID, KINKS, Activations, Unit, curve_tables, grid_position
 
 _BINS = 73
 _NEW_SHAPES = 5
+# A kink needs this many rows on each side, or its slope there is noise that extrapolates.
+_KINK_ROWS = 30
 _SHAPES = ("smooth", "wiggly", "fine", "kink", "step")
 # Log prior odds against each shape; kinks and steps pay for the search over their position.
 _SHAPE_COST = (0.5, 2.5, 4.0, 4.0, 6.5)
@@ -38,7 +40,7 @@ def shape_gains(bins: Tensor, scores: Tensor, spreads: Tensor) -> tuple[Tensor, 
     size = (len(rows), *bins.shape)
     counts = scores.new_zeros(len(rows), len(bins), _BINS)
     counts.scatter_add_(2, bins.expand(size), rows[:, None].expand(size))
-    return _histogram_gains(*counts.split(len(scores)))
+    return _histogram_gains(*counts.split(len(scores)), _KINK_ROWS / bins.shape[1])
 
 
 def propose_shapes(
@@ -121,7 +123,9 @@ def _binned_tables(device: torch.device) -> tuple[Tensor, list[int]]:
     return torch.cat(tables)[:, ::every].T.contiguous().to(device), [len(t) for t in tables]
 
 
-def _histogram_gains(score: Tensor, spread: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+def _histogram_gains(
+    score: Tensor, spread: Tensor, least_share: float
+) -> tuple[Tensor, Tensor, Tensor]:
     """Gain, variance and position, each (parents, sources, shapes), from histograms over bins."""
     table, sizes = _binned_tables(score.device)
     total = spread.sum(-1, keepdim=True).clamp(min=1e-150)
@@ -132,7 +136,9 @@ def _histogram_gains(score: Tensor, spread: Tensor) -> tuple[Tensor, Tensor, Ten
     for pull, noise in zip(pulls[:-1], noises[:-1], strict=True):
         gain, variance = log_bayes_factor(pull, noise)
         results.append((gain, variance, torch.zeros_like(gain, dtype=torch.long)))
-    for pull, noise in (pulls[-1], noises[-1]), _step_statistics(score, spread):
+    below = spread.cumsum(-1)[..., to_bins(KINKS)] / total
+    kinks = pulls[-1] * (torch.minimum(below, 1 - below) > least_share)
+    for pull, noise in (kinks, noises[-1]), _step_statistics(score, spread):
         gains, _ = log_bayes_factor(pull[..., None], noise[..., None])
         gain, at = gains.max(-1)
         results.append((gain, (2 * gain + 1) / total[..., 0], at))

@@ -9,6 +9,7 @@ from torch import Tensor
 
 REACH = 4.5
 GRID = torch.linspace(-REACH, REACH, 145, dtype=torch.float64)
+KINKS = GRID[40:105:4]
 # (length scale, number of eigenfunctions) of each family of curves.
 _CURVE_KERNELS = {"smooth": (1.7, 5), "wiggly": (0.7, 10), "fine": (0.27, 24)}
 
@@ -106,6 +107,6 @@ def curve_tables() -> dict[str, Tensor]:
         variances, vectors = torch.linalg.eigh(root[:, None] * kernel * root)
         table = ((kernel * root) @ vectors[:, -count:] / variances[-count:].sqrt()).T
         tables[name] = (table / (table**2 @ mass).sum().sqrt()).contiguous()
-    hinges = (GRID - GRID[40:105:4, None]).relu() @ off_line.T
+    hinges = (GRID - KINKS[:, None]).relu() @ off_line.T
     tables["kink"] = hinges / (hinges**2 @ mass).sqrt()[:, None]
     return tables
