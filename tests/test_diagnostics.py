@@ -94,9 +94,9 @@ def test_an_impossible_estimate_is_flagged_and_not_clipped(confounded_fit, upper
     assert result.estimate == pytest.approx(confounded_fit.debias().estimate)
 
 
-def gamma_loss(y, t, theta):
-    eta = theta[:, 0] + theta[:, 1] * t
-    return y * torch.exp(-eta) + eta
+def log_cosh(y, t, theta):
+    residual = y - theta[:, 0] - theta[:, 1] * t
+    return torch.logaddexp(residual, -residual)
 
 
 @pytest.fixture(scope="module")
@@ -104,8 +104,8 @@ def loss_fit():
     """Its Hessian depends on y, so Λ cannot be built from the treatment's law."""
     frame, rng = covariates(1500)
     frame["t"] = 0.8 * frame.a + rng.normal(size=1500)
-    frame["y"] = np.exp(0.4 * frame.a + 0.3 * frame.t) * rng.gamma(8, 1 / 8, 1500)
-    return fit(FORMULA, frame, loss=gamma_loss, theta_dim=2, folds=3)
+    frame["y"] = 0.4 * frame.a + 0.3 * frame.t + 0.35 * rng.normal(size=1500)
+    return fit(FORMULA, frame, loss=log_cosh, theta_dim=2, folds=3)
 
 
 def learnt_error(fitted):

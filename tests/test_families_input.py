@@ -183,6 +183,17 @@ def test_squared_loss_has_the_derivatives_of_a_unit_normal_under_batches():
     )
 
 
+def test_nonlinear_least_squares_has_the_gauss_newton_information():
+    def loss(y, t, theta):
+        return (y - torch.sigmoid(theta[:, 0] + theta[:, 1] * t)) ** 2 / 2
+
+    likelihood, rows = bound(from_loss(loss, 2))
+    phi, design = PHI[:, :2], torch.cat([torch.ones_like(T), T], 1)
+    mean = torch.sigmoid((design * phi).sum(1))
+    gradient = design * (mean * (1 - mean))[:, None]
+    assert_close(likelihood.information(phi, rows, 0), gradient[:, :, None] * gradient[:, None])
+
+
 def test_a_loss_has_no_mean_simulator_or_expectation_over_y():
     likelihood, rows = bound(from_loss(lambda *a: (1 + squared(*a)).sqrt(), 2))
     assert likelihood.information(PHI[:, :2], rows, seed=0) is None

@@ -274,6 +274,11 @@ def _probe(likelihood: Likelihood, rows: Rows, outcome: str) -> Likelihood:
         others = (likelihood.derivatives(phi + shifts, replace(rows, y=y))[2] for y in ends)
         if all(_same(hessians, other) for other in others):
             return replace(likelihood, outcome_free_hessian=ends[0])
+        low, high = (likelihood.score(phi + shifts[:3], replace(rows, y=y)) for y in ends)
+        share = ((rows.outcome - ends[0]) / (ends[1] - ends[0]))[:, None]
+        gap = likelihood.score(phi + shifts[:3], rows) - torch.lerp(low, high, share)
+        if (gap.abs() <= 1e-9 * (low.abs() + high.abs())).all():
+            return replace(likelihood, outcome_ends=torch.stack(ends))
     return likelihood
 
 

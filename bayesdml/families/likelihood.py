@@ -34,12 +34,14 @@ class Likelihood:
         theta_free_hessian: The Hessian's θ block does not depend on θ.
         outcome_free_hessian: For a loss, an outcome at which to evaluate a Hessian that does not
             depend on y. None if it does, and for every other family.
+        outcome_ends: For a loss whose score is affine in y, two outcomes to interpolate between.
     """
 
     model: Model
     quasi: bool
     theta_free_hessian: bool = False
     outcome_free_hessian: Tensor | None = None
+    outcome_ends: Tensor | None = None
 
     @property
     def family(self) -> Family:
@@ -183,8 +185,8 @@ class Likelihood:
     ) -> Tensor | None:
         """E[Hessian | t], (..., n, P, P): free of the observed y and positive semi-definite.
 
-        None where there is no law to average over: for a loss whose Hessian depends on y, and
-        for a user's distribution that cannot be sampled.
+        None where there is no law to average over: for a loss whose Hessian depends on y through
+        more than its mean, and for a user's distribution that cannot be sampled.
 
         Args:
             seed: For the families whose expectation is simulated.
@@ -193,9 +195,7 @@ class Likelihood:
                 assumes normal noise without them. Other families ignore them.
         """
         if self.family.theta_dim is not None:
-            if self.outcome_free_hessian is None:
-                return None
-            return self.derivatives(phi, replace(rows, y=self.outcome_free_hessian))[2]
+            return self._loss_information(phi, rows)
         inputs = self._inputs(phi, rows)
         censoring = rows if censoring is None else censoring
         try:
@@ -223,6 +223,18 @@ class Likelihood:
     @property
     def _fits_quantile(self) -> bool:
         return self.family.builtin and self.family.name == "quantile"
+
+    def _loss_information(self, phi: Tensor, rows: Rows) -> Tensor | None:
+        if self.outcome_free_hessian is not None:
+            return self.derivatives(phi, replace(rows, y=self.outcome_free_hessian))[2]
+        if self.outcome_ends is None:
+            return None
+        # The Hessian is affine in y as well, and the mean outcome is where the score vanishes.
+        (_, low, bend), (_, high, other) = (
+            self.derivatives(phi, replace(rows, y=end)) for end in self.outcome_ends
+        )
+        share = (low * (low - high)).sum(-1) / (low - high).square().sum(-1)
+        return torch.lerp(bend, other, share.nan_to_num(0.5)[..., None, None])
 
     def _inputs(self, phi: Tensor, rows: Rows) -> list[Tensor]:
         return self.model.layout.inputs(phi, rows)
