@@ -1,6 +1,7 @@
 """The sets of simulation studies that the coverage benchmark runs."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -25,6 +26,12 @@ def _slopes(designs):
     return {name: Case(design) for name, design in designs.items()}
 
 
+def _three_way(design, rng):
+    sample = design(rng)
+    return replace(sample, arguments={**sample.arguments, "split": "three-way"})
+
+
+_THREE_WAY = {name: partial(_three_way, DESIGNS[name]) for name in ("logit", "skewed_counts")}
 _RESIZED = {
     f"{name}_{n}": partial(DESIGNS[name], n=n)
     for name in ("nonlinear_confounding", "gamma")
@@ -34,6 +41,7 @@ _RESIZED = {
 SUITES = {
     "main": Suite(_slopes(STANDARD | HARD)),
     "sizes": Suite(_slopes(_RESIZED | MISSPECIFIED)),
+    "three_way": Suite(_slopes(_THREE_WAY), replications=100),
     "families": Suite(_slopes(FAMILIES), replications=30),
     "targets": Suite(
         {

@@ -60,9 +60,13 @@ class Answer:
 def answer(
     estimand: Estimand, debiased: Debiased, representer: Tensor, bootstrap: Bootstrap
 ) -> Answer:
-    """Add the posterior draws. Corrected ones take on the debiased estimate's added variance."""
+    """Add the posterior draws.
+
+    The corrected ones use scores on rows that the network was fitted to, which are too small. So
+    they are widened to the cross-fitted standard error where that is larger.
+    """
     plain, corrected = bootstrap.draw(estimand, representer)
     variance, centre = corrected.var(0), corrected.mean(0)
-    stretch = (1 + corrected.new_tensor(debiased.added_variance.copy()) / variance).sqrt()
+    stretch = (corrected.new_tensor(debiased.errors) / variance.sqrt()).clamp(min=1)
     corrected = centre + (corrected - centre) * stretch.nan_to_num(1.0, posinf=1.0)
     return Answer(estimand, debiased, frozen(plain), frozen(corrected))

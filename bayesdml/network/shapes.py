@@ -40,7 +40,8 @@ def shape_gains(bins: Tensor, scores: Tensor, spreads: Tensor) -> tuple[Tensor, 
     size = (len(rows), *bins.shape)
     counts = scores.new_zeros(len(rows), len(bins), _BINS)
     counts.scatter_add_(2, bins.expand(size), rows[:, None].expand(size))
-    return _histogram_gains(*counts.split(len(scores)), _KINK_ROWS / bins.shape[1])
+    score, spread = counts.split(len(scores))
+    return _histogram_gains(score, spread, _KINK_ROWS / bins.shape[1])
 
 
 def propose_shapes(

@@ -109,7 +109,41 @@ def count_treatment(rng, n=2000):
     return index_sample(x, treatment, alpha, slope, 0.15, draw, oracle.GAMMA)
 
 
+def bounded_share(rng, n=2000):
+    """A Beta-distributed treatment that follows a blend of bounded covariates; a Beta outcome."""
+    x = np.column_stack(
+        [rng.beta(2, 4, (n, 4)), rng.integers(0, 2, (n, 3)), rng.gamma(2, 1, (n, 5))]
+    )
+    blend = np.sin(5 * (x[:, 0] - 0.7 * x[:, 1])) + 0.6 * x[:, 4] * np.log(x[:, 7] + 0.5)
+    treatment = laws.beta(rng, expit(-0.4 + 0.7 * blend), 4 + 4 * x[:, 5])
+    alpha = -0.6 + 0.5 * blend + 0.8 * x[:, 2] - 0.3 * x[:, 5] * x[:, 6]
+    slope = 0.8 + 0.6 * (x[:, 6] - 0.5) + 1.5 * (x[:, 3] - 1 / 3)
+    draw = partial(outcomes.beta, rng, precision=12)
+    return index_sample(x, treatment, alpha, slope, 0.8, draw, oracle.beta(12))
+
+
+def targeted_offer(rng, n=2000):
+    """An offer aimed at a region of 15 autocorrelated covariates; negative binomial purchases."""
+    lags = np.abs(np.subtract.outer(np.arange(15), np.arange(15)))
+    x = rng.standard_normal((n, 15)) @ np.linalg.cholesky(0.5**lags).T
+    appeal = np.exp(-(x[:, 2] ** 2 + x[:, 9] ** 2) / 2) + 0.5 * np.clip(x[:, 5] + x[:, 13], -1, 1)
+    treatment = laws.bernoulli(rng, expit(-1.2 + 1.4 * appeal))
+    alpha = 0.3 + 0.7 * appeal + 0.2 * np.cos(2 * x[:, 0])
+    slope = 0.4 + 0.2 * np.sign(x[:, 5]) + 0.1 * x[:, 11]
+    draw = partial(outcomes.negbin, rng, size=3)
+    return index_sample(x, treatment, alpha, slope, 0.4, draw, oracle.negbin(3))
+
+
+# No default was chosen with these two in view.
+HELD_OUT = (bounded_share, targeted_offer)
 HARD = {
     design.__name__: design
-    for design in (skewed_counts, rare_treatment, dose_spike, two_prices, count_treatment)
+    for design in (
+        skewed_counts,
+        rare_treatment,
+        dose_spike,
+        two_prices,
+        count_treatment,
+        *HELD_OUT,
+    )
 }

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.polynomial.hermite_e import hermegauss
-from scipy.special import gammaln
+from scipy.special import betaincinv, gammaln, ndtr
 
 
 class Treatment(NamedTuple):
@@ -37,6 +37,13 @@ def poisson(rng, rate):
     counts = np.arange(rate.max() + 10 * np.sqrt(rate.max()) + 5)
     log_mass = counts * np.log(rate)[:, None] - rate[:, None] - gammaln(counts + 1)
     return _single(rng.poisson(rate), counts, np.exp(log_mass))
+
+
+def beta(rng, mean, precision):
+    """Beta(μφ, (1 − μ)φ), on the quantiles of the normal nodes."""
+    nodes, weights = _normal_quadrature(15)
+    a, b = mean * precision, (1 - mean) * precision
+    return _single(rng.beta(a, b), betaincinv(a[:, None], b[:, None], ndtr(nodes)), weights)
 
 
 def zero_or_lognormal(rng, chance, log_mean, log_sd):
