@@ -34,6 +34,24 @@ def test_the_slope_is_learnt_in_every_shape(shape):
     assert root_mean_square(fit(FORMULA, frame, folds=2).theta().t - slope) < 0.35 * slope.std()
 
 
+def test_confounding_along_a_ridge_is_removed_beside_an_offset():
+    frame, rng = covariates(1500)
+    confounder = np.sin(frame.a + frame.b - frame.c)
+    frame["t"] = confounder + rng.normal(size=1500)
+    frame["exposure"] = rng.normal(0, 0.3, 1500)
+    frame["y"] = rng.poisson(np.exp(frame.exposure + 0.5 + confounder + 0.2 * frame.t))
+    fitted = fit(FORMULA, frame, family="poisson", offset="exposure", folds=3)
+    assert_near_truth(fitted.debias(), 0.2, 0.04)
+
+
+def test_many_weak_squares_are_learnt_together():
+    rng = np.random.default_rng(0)
+    x, t = rng.normal(size=(1000, 25)), rng.normal(size=1000)
+    slope = 0.07 * (x**2).sum(1)
+    fitted = fit(y=slope * t + rng.normal(size=1000), t=t, x=x, folds=2, repeats=1)
+    assert root_mean_square(fitted.theta().t - slope) < 0.5 * slope.std()
+
+
 def test_irrelevant_columns_are_ignored():
     rng = np.random.default_rng(0)
     x, t = rng.normal(size=(600, 40)), rng.normal(size=600)

@@ -6,7 +6,7 @@ turn the most promising start, and inputs that add nothing to it are dropped.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from itertools import combinations
@@ -28,9 +28,9 @@ _LEAST_T = 2.2
 
 @dataclass(frozen=True, eq=False)
 class Ridge:
-    """A direction over all the inputs, (d,), as the name of a source."""
+    """A direction, as each input's weight in it. It is the name of a source."""
 
-    direction: Tensor
+    direction: Mapping[int, float]
 
 
 def propose_ridges(
@@ -54,7 +54,8 @@ def propose_ridges(
     tasks = []
     for ridge in {name: None for g in present if isinstance(name := _source(g), Ridge)}:
         own = [group for group in present if _source(group) is ridge]
-        tasks.append((ridge.direction[among], score_without(own, activations, score, spread), True))
+        direction = score.new_tensor([ridge.direction.get(i, 0.0) for i in among])
+        tasks.append((direction, score_without(own, activations, score, spread), True))
     # A cascade unit imitates a ridge of the linear part, and would hide it.
     cascades = [group for group in present if isinstance(_source(group), Unit)]
     bare = score_without(cascades, activations, score, spread)
@@ -72,10 +73,9 @@ def propose_ridges(
             continue
         inputs = tuple(among[k] for k in kept)
         unit = activations.standardised((input_unit(inputs),), direction[kept])
-        whole = score.new_zeros(len(activations.inputs))
-        whole[among] = direction
+        name = Ridge(dict(zip(inputs, direction[kept].tolist(), strict=True)))
         cost = 3.0 + len(kept) * (1.5 + math.log(len(ranked) / len(kept)))
-        source, bins = Source(unit, Ridge(whole), inputs, cost), to_bins(activations[unit])
+        source, bins = Source(unit, name, inputs, cost), to_bins(activations[unit])
         found += propose_shapes(activations, [None], [source], bins, gradient, spread, set())
     return found
 
