@@ -6,7 +6,7 @@ from functools import partial
 from typing import NamedTuple
 
 from benchmarks import target_designs as asked
-from benchmarks.designs import DESIGNS, FAMILIES, HARD, MISSPECIFIED, STANDARD
+from benchmarks.designs import DESIGNS, FAILURES, FAMILIES, HARD, MISSPECIFIED, STANDARD
 
 
 class Case(NamedTuple):
@@ -42,6 +42,7 @@ SUITES = {
     "main": Suite(_slopes(STANDARD | HARD)),
     "sizes": Suite(_slopes(_RESIZED | MISSPECIFIED)),
     "three_way": Suite(_slopes(_THREE_WAY), replications=100),
+    "failures": Suite(_slopes(FAILURES), replications=100),
     "families": Suite(_slopes(FAMILIES), replications=30),
     "targets": Suite(
         {

@@ -1,10 +1,11 @@
 """Data-generating functions with known answers. Each is `design(rng, n=2000) -> Sample`."""
 
+from benchmarks.designs.failures import FAILURES
 from benchmarks.designs.families import FAMILIES
 from benchmarks.designs.hard import HARD
 from benchmarks.designs.misspecified import MISSPECIFIED
 from benchmarks.designs.standard import STANDARD
 
-DESIGNS = STANDARD | HARD | MISSPECIFIED | FAMILIES
+DESIGNS = STANDARD | HARD | MISSPECIFIED | FAILURES | FAMILIES
 
-__all__ = ["DESIGNS", "FAMILIES", "HARD", "MISSPECIFIED", "STANDARD"]
+__all__ = ["DESIGNS", "FAILURES", "FAMILIES", "HARD", "MISSPECIFIED", "STANDARD"]
