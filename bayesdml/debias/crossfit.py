@@ -114,25 +114,13 @@ def cross_fit(
     loss, score, hessian = _derivatives(problem, phi)
     loss_gain = likelihood.loss(rival.weights.expand_as(phi), problem.rows) - loss
 
-    observed = hessian[:, wiring.varying]
-    expected = expected_hessians(problem, phi, law, seed)
-    trust: Trust = "rough" if likelihood.quasi and not likelihood.family.mean_only else "exact"
-    if expected is None:
-        trust, expected = "none", observed.mean(0).expand_as(observed)
-    curvature = regularise(problem, expected)
+    curvature, trust = _build_curvature(problem, phi, law, hessian, seed)
     # With a mean model, the chances of discrete or known treatments are all that Λ depends on.
     mean_model = likelihood.family.mean_only and problem.rows.censored is None
     if not (mean_model and (known or law.discrete)):
-        curvature = correct(problem, curvature, observed[:, :, wiring.varying], splits, trust)
+        curvature = correct(problem, curvature, hessian, splits, trust)
 
-    # The direction in φ along which each constant moves once θ(x) has adapted to it.
-    path = phi.new_zeros(problem.n, phi.shape[1], len(wiring.constant))
-    path[:, wiring.varying] = -curvature.coupling
-    path[:, wiring.constant] = torch.eye(len(wiring.constant)).to(phi)
-    profiled = (path * problem.weights[:, None, None]).flatten(0, 1).T @ (hessian @ path).flatten(
-        0, 1
-    )
-    inverse = _invert_information(problem, profiled / problem.n)
+    inverse = _invert_information(problem, _profiled_information(problem, curvature, hessian))
     remainder = None
     if trust == "exact":
         error = draw_error(problem, phi - other, curvature, folds)
@@ -167,6 +155,28 @@ def _derivatives(problem: Problem, phi: Tensor) -> tuple[Tensor, Tensor, Tensor]
             f"'{problem.data.outcome}' or of the treatments, and transform them."
         )
     return loss, score, hessian
+
+
+def _build_curvature(
+    problem: Problem, phi: Tensor, law: TreatmentLaw, hessian: Tensor, seed: int
+) -> tuple[Curvature, Trust]:
+    """Λ from the treatment's law, or else the mean Hessian as a start."""
+    likelihood, expected = problem.likelihood, expected_hessians(problem, phi, law, seed)
+    if expected is None:
+        typical = hessian.mean(0)[problem.wiring.varying]
+        return regularise(problem, typical.expand(problem.n, -1, -1)), "none"
+    rough = likelihood.quasi and not likelihood.family.mean_only
+    return regularise(problem, expected), "rough" if rough else "exact"
+
+
+def _profiled_information(problem: Problem, curvature: Curvature, hessian: Tensor) -> Tensor:
+    """The constants' information (C, C), along the path on which θ(x) adapts to each of them."""
+    wiring = problem.wiring
+    path = hessian.new_zeros(*hessian.shape[:2], len(wiring.constant))
+    path[:, wiring.varying] = -curvature.coupling
+    path[:, wiring.constant] = torch.eye(len(wiring.constant)).to(hessian)
+    weighted = (path * problem.weights[:, None, None]).flatten(0, 1)
+    return weighted.T @ (hessian @ path).flatten(0, 1) / problem.n
 
 
 def _invert_information(problem: Problem, information: Tensor) -> Tensor:

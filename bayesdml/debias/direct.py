@@ -15,6 +15,7 @@ from torch import Tensor
 from bayesdml.debias.curvature import Curvature
 from bayesdml.network import Activations, Wiring, train
 from bayesdml.problem import Problem
+from bayesdml.runtime import chunks
 
 Trust = Literal["exact", "rough", "none"]
 
@@ -68,21 +69,25 @@ def correct(
     """The curvature, corrected if held-out rows prefer it.
 
     Args:
-        observed: Each row's Hessian in the varying parameters, (n, V, V).
+        observed: Each row's Hessian, (n, P, P).
         splits: The training and held-out rows of each fold.
         trust: How far the built Λ can be believed.
     """
-    size, weights = observed.shape[1], problem.weights
+    weights, varying = problem.weights, problem.wiring.varying
+    size = len(varying)
     if size > _MAX_PARAMETERS and trust == "exact":
         return curvature
-    root = torch.linalg.cholesky(curvature.inverse)
-    whitened = root.mT @ observed @ root
-    identity = torch.eye(size).to(observed)
-    # Floored rows differ from their Hessians by design, and the correction must not undo that.
-    whitened = whitened + identity - root.mT @ curvature.raw @ root
-    if trust == "exact" and not _misfits(problem, (whitened - identity) * weights[:, None, None]):
+    excess = observed.new_empty(problem.n, size, size)
+    for part in chunks(problem.n, size**2):
+        root = torch.linalg.cholesky(curvature.inverse[part])
+        own = observed[part][:, varying][..., varying]
+        # Floored rows differ from their Hessians by design, and the correction must not undo that.
+        excess[part] = root.mT @ (own - curvature.raw[part]) @ root
+    if trust == "exact" and not _misfits(problem, excess.flatten(1)):
         return curvature
 
+    root, identity = torch.linalg.cholesky(curvature.inverse), torch.eye(size).to(observed)
+    whitened = excess.add_(identity)
     inputs = problem.inputs
     wiring = Wiring(
         (tuple(range(len(inputs))),) * size, problem.wiring.curved, problem.wiring.heavy
@@ -109,13 +114,14 @@ def correct(
 
 
 def _misfits(problem: Problem, excess: Tensor) -> bool:
-    """Score tests that the excess (n, V, V) has mean zero along 1, each input and its square."""
-    excess = excess.flatten(1)
+    """Score tests that the excess (n, V²) has mean zero along 1, each input and its square."""
+    weights = problem.weights
+    squares = (excess * weights[:, None]).square_()
     # A heavy tail makes the test's null law skewed, so the variance gets a pooled floor.
-    pooled = excess.square().mean(0)
-    for line in (torch.ones_like(problem.weights), *problem.inputs):
+    squares += squares.mean(0)
+    for line in (torch.ones_like(weights), *problem.inputs):
         for probe in line, line.square() - 1:
-            noise = probe.square() @ (excess.square() + pooled) / 2
-            if ((probe @ excess).square() > _MISFIT_Z**2 * noise + 1e-12).any():
+            noise = probe.square() @ squares / 2
+            if (((probe * weights) @ excess).square() > _MISFIT_Z**2 * noise + 1e-12).any():
                 return True
     return False
