@@ -43,7 +43,7 @@ SUITES = {
     "sizes": Suite(_slopes(_RESIZED | MISSPECIFIED)),
     "three_way": Suite(_slopes(_THREE_WAY), replications=100),
     "failures": Suite(_slopes(FAILURES), replications=100),
-    "families": Suite(_slopes(FAMILIES), replications=30),
+    "families": Suite(_slopes(FAMILIES), replications=80),
     "targets": Suite(
         {
             "demand": Case(asked.demand, asked.DEMAND_TARGETS, asked.demand_bands),
