@@ -6,7 +6,7 @@ from bayesdml.network.inputs import InputMap, fit_inputs
 from bayesdml.network.layer import Design, Network
 from bayesdml.network.objective import Objective, WeightedLoss, expand
 from bayesdml.network.training import Wiring, train
-from bayesdml.network.units import Activations, Unit, curve_tables
+from bayesdml.network.units import Activations, Unit
 
 __all__ = [
     "Activations",
@@ -21,7 +21,6 @@ __all__ = [
     "Wiring",
     "check_architecture",
     "curve_group",
-    "curve_tables",
     "deep_groups",
     "expand",
     "fit_inputs",
