@@ -1,6 +1,7 @@
 """A saved fit reopens with identical answers, and a bad file or wrong code is refused."""
 
 import json
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -8,7 +9,7 @@ import pyro
 import pyro.distributions as dist
 import pytest
 import torch
-from fixtures import make_version_1
+from fixtures import saved_fits
 from fixtures.samples import FORMULA, TINY_NUTS, assigned, confounded, fit, numbers, run_script
 from numpy.testing import assert_allclose
 from safetensors.numpy import save_file
@@ -110,9 +111,34 @@ def test_saving_a_reopened_fit_gives_the_same_contents(saved, tmp_path):
     np.testing.assert_equal(arrays_again, arrays)
 
 
-def test_a_version_1_file_gives_its_stored_answers():
-    expected = json.loads(make_version_1.ANSWERS.read_text())
-    found = make_version_1.answers(bd.load(make_version_1.FILE))
+RELEASED = Path(saved_fits.__file__).parent
+
+
+@pytest.mark.parametrize(
+    ("folder", "kind"),
+    [
+        (answers.parent.name, kind)
+        for answers in sorted(RELEASED.glob("version_*/answers.json"))
+        for kind in json.loads(answers.read_text())
+    ],
+)
+def test_a_released_file_gives_its_stored_answers(folder, kind, tmp_path):
+    expected = json.loads((RELEASED / folder / "answers.json").read_text())[kind]
+    reopened = saved_fits.reopen(RELEASED / folder / f"{kind}.bayesdml")
+    reopened.save(tmp_path / f"{kind}.bayesdml")
+    for fitted in reopened, saved_fits.reopen(tmp_path / f"{kind}.bayesdml"):
+        found = saved_fits.answers(fitted)
+        for name, values in expected.items():
+            assert_allclose(found[name], values, rtol=1e-8, err_msg=name)
+
+
+def test_a_version_1_file_answers_new_targets_and_encodes_new_rows():
+    expected = json.loads((RELEASED / "version_1/priors.json").read_text())
+    fitted = bd.load(RELEASED / "version_1/priors.bayesdml")
+    new = fitted.trained.problem.data.columns[:3].assign(t=0.5)
+    table = numbers(fitted, "slope", "ame").xs("debiased", level="method")
+    found = {"debiased": table, "theta": fitted.theta(new), "predict": fitted.predict(new)}
+    found["scale"] = fitted.idata.posterior["scale"][0, :3]
     for name, values in expected.items():
         assert_allclose(found[name], values, rtol=1e-8)
 
