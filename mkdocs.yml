@@ -29,7 +29,7 @@ plugins:
         python:
           options:
             docstring_options: { warn_missing_types: false }
-            filters: ["!^_", "!^trained$"]
+            filters: ["!^_", "!^estimator$"]
             heading_level: 3
             members_order: source
             separate_signature: true

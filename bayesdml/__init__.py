@@ -3,30 +3,32 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from bayesdml._util.version import VERSION
+
 if TYPE_CHECKING:
     from bayesdml import families as families
     from bayesdml import targets as targets
-    from bayesdml.fitting import fit as fit
+    from bayesdml.api.fitting import fit as fit
+    from bayesdml.api.results import Fit as Fit
+    from bayesdml.api.results import compare as compare
+    from bayesdml.api.results import load as load
     from bayesdml.report import Report as Report
-    from bayesdml.results import Fit as Fit
-    from bayesdml.results import compare as compare
-    from bayesdml.results import load as load
     from bayesdml.study import Estimate as Estimate
     from bayesdml.study import Sample as Sample
     from bayesdml.study import Study as Study
     from bayesdml.study import load_study as load_study
     from bayesdml.study import simulation_study as simulation_study
 
-__version__ = "0.1.0"
+__version__ = VERSION
 
 # Names load on first use, so that importing the package does not import torch. None may be a
 # submodule's name too, since importing that submodule would replace it.
 _MODULES = ("families", "targets")
 _NAMES = {
-    "fit": "fitting",
-    "Fit": "results",
-    "compare": "results",
-    "load": "results",
+    "fit": "api.fitting",
+    "Fit": "api.results",
+    "compare": "api.results",
+    "load": "api.results",
     "Report": "report",
     "Estimate": "study",
     "Sample": "study",

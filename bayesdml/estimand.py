@@ -9,8 +9,8 @@ from typing import Literal
 import pandas as pd
 from torch import Tensor
 
+from bayesdml.core.problem import Problem
 from bayesdml.families import Rows
-from bayesdml.problem import Problem
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from bayesdml.runtime import child_seed
+from bayesdml._util.seeds import child_seed
 from bayesdml.study import load_study, simulation_study
 from benchmarks.coverage_table import coverage_table
 from benchmarks.suites import SUITES

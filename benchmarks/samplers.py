@@ -1,7 +1,7 @@
 """NUTS for a Beta outcome in bayesdml, NumPyro and Pyro. Each is timed after its imports.
 
 The peers run at their defaults on the same model and priors, and keep as many draws as we do. They
-are handed our hidden layer ready trained, while our time includes training it and the cross-fits.
+are handed our hidden layer ready estimator, while our time includes training it and the cross-fits.
 """
 
 import time

@@ -17,4 +17,4 @@ def assigned_fit():
 @pytest.fixture
 def no_training(monkeypatch):
     """Fails the test if a fit gets as far as training."""
-    monkeypatch.setattr("bayesdml.fitting.train_all", lambda *_: pytest.fail("Training began."))
+    monkeypatch.setattr("bayesdml.api.fitting.train_all", lambda *_: pytest.fail("Training began."))

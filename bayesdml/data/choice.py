@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bayesdml._util.wording import counted, listed
 from bayesdml.data.columns import Column, as_column, as_flags, match_levels
 from bayesdml.data.limits import check_cells
 from bayesdml.data.tables import as_array
 from bayesdml.data.text import label
-from bayesdml.data.wording import counted, listed
 
 
 @dataclass(frozen=True)

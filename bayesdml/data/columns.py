@@ -6,8 +6,8 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 
+from bayesdml._util.wording import counted, listed
 from bayesdml.data.text import FEW_LEVELS, check_spelling, check_text, label, yes_no_meanings
-from bayesdml.data.wording import counted, listed
 
 Column: TypeAlias = np.ndarray | pd.Categorical
 

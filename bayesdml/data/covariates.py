@@ -5,17 +5,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from bayesdml._util.wording import listed
 from bayesdml.data.columns import Column
-from bayesdml.data.design import Design, Expansion, Feature
 from bayesdml.data.formula import Formula
 from bayesdml.data.limits import check_cells, check_width
-from bayesdml.data.wording import listed
+from bayesdml.data.terms import Encoding, Feature, LearntFactors
 
 
 @dataclass(frozen=True)
 class Covariates:
     x: np.ndarray
-    design: Design
+    design: Encoding
     main_inputs: tuple[int, ...]
     varying: dict[str, tuple[int, ...]]
     sources: dict[str, tuple[int, ...]]
@@ -23,14 +23,14 @@ class Covariates:
 
 
 def build_covariates(formula: Formula, columns: Mapping[str, Column], rows: int) -> Covariates:
-    expansion = Expansion(formula.all_covariates, columns, one_hot=True)
+    learnt = LearntFactors(formula.all_covariates, columns, one_hot=True)
     groups = [formula.covariates, *formula.varying.values()]
-    widths = {term: width for terms in groups for term, width in expansion.widths(terms).items()}
+    widths = {term: width for terms in groups for term, width in learnt.widths(terms).items()}
     check_width("covariate", widths)
     check_cells(rows, sum(widths.values()))
-    grouped = [expansion.features(terms) for terms in groups]
-    wanted = Design.of(dict.fromkeys(f for group in grouped for f in group), expansion.factors)
-    x, kept, positions = _fill_distinct(wanted.features, expansion.values, rows)
+    grouped = [learnt.features(terms) for terms in groups]
+    wanted = Encoding.of(dict.fromkeys(f for group in grouped for f in group), learnt.factors)
+    x, kept, positions = _fill_distinct(wanted.features, learnt.values, rows)
 
     def positions_of(features: list[Feature]) -> tuple[int, ...]:
         return tuple(dict.fromkeys(positions[f] for f in features if f in positions))
@@ -41,7 +41,7 @@ def build_covariates(formula: Formula, columns: Mapping[str, Column], rows: int)
             by_source.setdefault(source, []).append(feature)
     return Covariates(
         x=x,
-        design=Design.of(kept, expansion.factors),
+        design=Encoding.of(kept, learnt.factors),
         main_inputs=positions_of(grouped[0]),
         varying=dict(zip(formula.varying, map(positions_of, grouped[1:]), strict=True)),
         sources={source: positions_of(features) for source, features in by_source.items()},

@@ -7,17 +7,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesdml.data import storage
+from bayesdml._util.wording import listed, unknown_column
 from bayesdml.data.columns import as_column
 from bayesdml.data.encoder import Encoder
 from bayesdml.data.missing import describe_gaps, find_gaps
 from bayesdml.data.roles import rescale_weights
 from bayesdml.data.tables import vector_table
-from bayesdml.data.wording import listed, unknown_column
 
 _ARRAYS = ("y", "t", "x", "weights", "offset", "trials", "censored", "cluster", "available", "kept")
-_TUPLES = ("terms", "covariates", "main_inputs", "alternatives", "notes")
-_GROUPS = ("factors", "varying", "sources")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -112,66 +109,6 @@ class Dataset:
             f"{name} has {length:,} values; it needs one for each of the {self.n_input:,} input "
             f"rows{kept}."
         )
-
-    def to_state(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-        """Give JSON values and C-contiguous numeric arrays that `from_state` turns back."""
-        arrays = {
-            name: np.ascontiguousarray(array.T if name == "x" else array)
-            for name, array in self._arrays().items()
-        }
-        in_x = self.encoder.covariates.plain_columns()
-        columns = [
-            [name, {"x": in_x[name]}]
-            if name in in_x and column.dtype.kind == "f"
-            else [name, storage.pack_values(pd.Index(column), f"columns.{position}", arrays)]
-            for position, (name, column) in enumerate(self.columns.items())
-        ]
-        meta = {
-            **{name: list(getattr(self, name)) for name in _TUPLES},
-            **{name: [[k, list(v)] for k, v in getattr(self, name).items()] for name in _GROUPS},
-            "outcome": self.outcome,
-            "linked": [list(group) for group in self.linked],
-            "n_input": self.n_input,
-            "index": storage.pack_index(self.index, arrays),
-            "columns": columns,
-            "encoder": storage.pack_encoder(self.encoder),
-        }
-        return meta, arrays
-
-    @classmethod
-    def from_state(
-        cls,
-        meta: dict[str, Any],
-        arrays: Mapping[str, np.ndarray],
-        functions: storage.Functions | None = None,
-    ) -> "Dataset":
-        """Rebuild a dataset. `functions` are the user's own that its formula calls, by name."""
-        try:
-            fields: dict[str, Any] = {
-                **{name: np.array(arrays[name]) if name in arrays else None for name in _ARRAYS},
-                **{name: tuple(meta[name]) for name in _TUPLES},
-                **{name: {k: tuple(v) for k, v in meta[name]} for name in _GROUPS},
-            }
-            x = fields["x"] = fields["x"].T
-            x.flags.writeable = False
-            index = storage.unpack_index(meta["index"], arrays)
-            if any(len(fields[name]) != len(index) for name in ("y", "t", "x", "kept")):
-                raise IndexError("its arrays have unequal lengths")
-            columns = {
-                name: x[:, column["x"]] if "x" in column else storage.unpack_values(column, arrays)
-                for name, column in meta["columns"]
-            }
-            return cls(
-                **fields,
-                outcome=meta["outcome"],
-                linked=tuple(map(tuple, meta["linked"])),
-                index=index,
-                n_input=meta["n_input"],
-                columns=pd.DataFrame(columns, index=index, copy=False),
-                encoder=storage.unpack_encoder(meta["encoder"], functions or {}),
-            )
-        except (LookupError, AttributeError, TypeError) as error:
-            raise ValueError(f"The saved data is incomplete or damaged: {error!r}.") from error
 
     def _arrays(self) -> dict[str, np.ndarray]:
         return {name: getattr(self, name) for name in _ARRAYS if getattr(self, name) is not None}

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bayesdml._util.wording import listed
 from bayesdml.data.choice import Cases, attribute_summary, read_attributes
 from bayesdml.data.columns import (
     Column,
@@ -17,13 +18,12 @@ from bayesdml.data.columns import (
     level_labels,
     match_levels,
 )
-from bayesdml.data.design import Design
 from bayesdml.data.frames import source_frame
 from bayesdml.data.limits import check_cells
 from bayesdml.data.missing import describe_gaps, find_gaps
 from bayesdml.data.roles import attach_roles, read_role
 from bayesdml.data.tables import Table, array_table, as_array, frame_table, is_frame, join
-from bayesdml.data.wording import listed
+from bayesdml.data.terms import Encoding
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,8 +70,8 @@ class Schema:
 
 @dataclass(frozen=True)
 class Encoder:
-    treatments: Design
-    covariates: Design
+    treatments: Encoding
+    covariates: Encoding
     schemas: Mapping[str, Schema]
     t_names: tuple[str, ...]  # what the columns of an unnamed t or x stand for
     x_names: tuple[str, ...]

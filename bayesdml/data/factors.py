@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bayesdml._util.wording import counted, listed
 from bayesdml.data.columns import (
     Column,
     as_column,
@@ -21,7 +22,6 @@ from bayesdml.data.columns import (
 )
 from bayesdml.data.expressions import Expression
 from bayesdml.data.text import FEW_LEVELS, check_text
-from bayesdml.data.wording import counted, listed
 
 
 @dataclass(frozen=True)

@@ -9,9 +9,9 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from bayesdml._util.wording import unknown_column
 from bayesdml.data.expressions import Expression, free_names, is_built_in
 from bayesdml.data.text import quoted
-from bayesdml.data.wording import unknown_column
 
 Term: TypeAlias = tuple[Expression, ...]  # a product of factors
 

@@ -6,11 +6,11 @@ import numpy as np
 import pandas as pd
 
 from bayesdml.data.columns import Column
-from bayesdml.data.design import Design
+from bayesdml.data.terms import Encoding
 
 
 def source_frame(
-    columns: Mapping[str, Column], index: pd.Index, design: Design, x: np.ndarray
+    columns: Mapping[str, Column], index: pd.Index, design: Encoding, x: np.ndarray
 ) -> pd.DataFrame:
     """Copy the columns, except the floats that x holds already: those are read-only views of it."""
     shared = design.plain_columns()

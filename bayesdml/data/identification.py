@@ -5,12 +5,12 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from bayesdml._util.wording import listed
 from bayesdml.data.columns import Column
 from bayesdml.data.covariates import Covariates
 from bayesdml.data.dependence import functions_of, linear_dependence
 from bayesdml.data.formula import Formula, sources_of, term_label
 from bayesdml.data.text import FEW_LEVELS, quoted
-from bayesdml.data.wording import listed
 
 _IDENTIFIER_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid)$|^id[\W_]|^index$|^unnamed: 0$)|[a-z]I[dD]$")
 _NO_OVERLAP = (

@@ -5,9 +5,9 @@ from collections.abc import Mapping
 import numpy as np
 import pandas as pd
 
+from bayesdml._util.wording import counted
 from bayesdml.data.columns import Column, as_column, is_missing, is_unusable
 from bayesdml.data.tables import Table
-from bayesdml.data.wording import counted
 
 
 def find_gaps(columns: Mapping[str, Column]) -> dict[str, np.ndarray]:

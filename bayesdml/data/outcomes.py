@@ -5,12 +5,12 @@ from collections.abc import Mapping
 import numpy as np
 import pandas as pd
 
+from bayesdml._util.wording import counted, listed
 from bayesdml.data.columns import Column, as_flags, match_levels
 from bayesdml.data.expressions import Expression
 from bayesdml.data.factors import learn_factor
 from bayesdml.data.text import check_text
 from bayesdml.data.treatments import level_note
-from bayesdml.data.wording import counted, listed
 
 
 def read_outcome(

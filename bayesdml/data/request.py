@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from bayesdml._util.wording import listed
 from bayesdml.data.choice import (
     attribute_summary,
     chosen_positions,
@@ -19,7 +20,6 @@ from bayesdml.data.missing import is_empty_column
 from bayesdml.data.roles import attach_roles
 from bayesdml.data.tables import Table, array_table, as_array, default_names, frame_table, join
 from bayesdml.data.text import label
-from bayesdml.data.wording import listed
 
 
 @dataclass(frozen=True)

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bayesdml._util.wording import counted
 from bayesdml.data.columns import Column, as_flags, as_numbers
 from bayesdml.data.tables import Table, join, vector_table
-from bayesdml.data.wording import counted
 
 
 def attach_roles(table: Table, roles: Mapping[str, Any]) -> tuple[Table, dict[str, str]]:

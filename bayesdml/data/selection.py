@@ -5,12 +5,12 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from bayesdml._util.wording import counted, listed
 from bayesdml.data.columns import Column, as_column, as_flags, is_missing, kind_of, tidy
 from bayesdml.data.formula import sources_of
 from bayesdml.data.limits import check_cells
 from bayesdml.data.missing import describe_gaps, empty_rows, find_gaps
 from bayesdml.data.request import Request
-from bayesdml.data.wording import counted, listed
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ import narwhals as nw
 import numpy as np
 import pandas as pd
 
-from bayesdml.data.wording import counted, listed, unknown_column
+from bayesdml._util.wording import counted, listed, unknown_column
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from bayesdml.data.wording import listed
+from bayesdml._util.wording import listed
 
 # A column may mix a word with its initial, but not the two pairs: "N" and "T" could be anything.
 _NO_YES_PAIRS = ((("no", "n"), ("yes", "y")), (("false", "f"), ("true", "t")))

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bayesdml._util.wording import listed
 from bayesdml.data.columns import as_column, as_levels, level_labels, tidy
 from bayesdml.data.text import label
-from bayesdml.data.wording import listed
 
 # These learn from the training rows (a mean, knots) and apply the same values to new rows.
 STATEFUL = ("center", "scale", "standardize", "poly", "bs", "cr", "cc")

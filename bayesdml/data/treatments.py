@@ -7,9 +7,9 @@ import numpy as np
 
 from bayesdml.data.columns import Column
 from bayesdml.data.dependence import functions_of
-from bayesdml.data.design import Design, Expansion, fill
 from bayesdml.data.formula import Term
 from bayesdml.data.limits import check_cells, check_width
+from bayesdml.data.terms import Encoding, LearntFactors, fill
 
 # Comparing every pair of columns is quadratic, and wide designs are mostly dummies.
 _MAX_COMPARED = 30
@@ -18,19 +18,19 @@ _MAX_COMPARED = 30
 @dataclass(frozen=True)
 class Treatments:
     t: np.ndarray
-    design: Design
+    design: Encoding
     factors: dict[str, tuple[int, ...]]
     linked: tuple[tuple[int, ...], ...]
     notes: list[str]
 
 
 def build_treatments(terms: Sequence[Term], columns: Mapping[str, Column], rows: int) -> Treatments:
-    expansion = Expansion(terms, columns, one_hot=False)
-    widths = expansion.widths(terms)
+    learnt = LearntFactors(terms, columns, one_hot=False)
+    widths = learnt.widths(terms)
     check_width("treatment", widths)
     check_cells(rows, sum(widths.values()))
-    design = Design.of(expansion.features(terms), expansion.factors)
-    t = fill(design.features, expansion.values, rows)
+    design = Encoding.of(learnt.features(terms), learnt.factors)
+    t = fill(design.features, learnt.values, rows)
     factors, notes = {}, []
     for label, factor in design.factors.items():
         if factor.levels is None:
@@ -49,7 +49,7 @@ def level_note(name: str, levels: tuple[str, ...]) -> str:
 
 
 def _linked_groups(
-    design: Design, t: np.ndarray, factors: Mapping[str, tuple[int, ...]]
+    design: Encoding, t: np.ndarray, factors: Mapping[str, tuple[int, ...]]
 ) -> tuple[tuple[int, ...], ...]:
     """Columns that share a source, or where one is a function of another (a stored square)."""
     by_source: dict[str, set[int]] = {}

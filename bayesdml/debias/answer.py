@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 from torch import Tensor
 
+from bayesdml._util.runtime import frozen
 from bayesdml.debias.bootstrap import Bootstrap
-from bayesdml.debias.diagnostics import frozen
 from bayesdml.debias.estimate import Debiased
 from bayesdml.debias.sampling import simultaneous_critical_value
 from bayesdml.estimand import Estimand

@@ -10,11 +10,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from bayesdml._util.runtime import chunks
+from bayesdml.core.problem import Problem
 from bayesdml.debias.sampling import bootstrap_inflation
 from bayesdml.estimand import Estimand, State
 from bayesdml.inference import Posterior
-from bayesdml.problem import Problem
-from bayesdml.runtime import chunks
 
 _THETA_DRAWS, _WEIGHTINGS = 500, 2
 # ψ hardly moves with θ, so a few θ draws serve all the corrected ones.

@@ -8,14 +8,14 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from bayesdml.debias.crossfit import CrossFit
+from bayesdml._util.display import Displayed, Page
+from bayesdml._util.runtime import frozen
+from bayesdml.core.problem import Problem
+from bayesdml.debias.overlap import WIDEN_SHARE
 from bayesdml.debias.sampling import contributions
-from bayesdml.display import Displayed, Page
 from bayesdml.estimand import Estimand
-from bayesdml.problem import Problem
+from bayesdml.nuisance import Nuisances
 
-# Shares of H_θ left uncorrected at which the interval widens, and at which the call refuses.
-WIDEN_SHARE, REFUSE_SHARE = 0.02, 0.5
 _REGULARISED_SHARE = 0.05
 _LARGE_CORRECTION = 2.0
 _LARGE_INFLUENCE = 0.5
@@ -97,16 +97,9 @@ class Diagnostics(Displayed):
         return Page("Diagnostics", [self.to_frame(), rows], notes)
 
 
-def frozen(values: Tensor) -> np.ndarray:
-    """A read-only NumPy view."""
-    array = values.detach().cpu().numpy()
-    array.flags.writeable = False
-    return array
-
-
 def diagnose(
     problem: Problem,
-    split: CrossFit,
+    split: Nuisances,
     estimand: Estimand,
     psi: Tensor,
     plug_in: Tensor,
@@ -184,7 +177,9 @@ def diagnose(
     )
 
 
-def _propensities(problem: Problem, split: CrossFit) -> tuple[np.ndarray | None, np.ndarray | None]:
+def _propensities(
+    problem: Problem, split: Nuisances
+) -> tuple[np.ndarray | None, np.ndarray | None]:
     """A value with design d has the inverse weight dᵀΛ⁻¹d, which the floor lowers."""
     law, curvature = split.law, split.curvature
     if law is None or curvature is None or not law.discrete:
@@ -192,7 +187,7 @@ def _propensities(problem: Problem, split: CrossFit) -> tuple[np.ndarray | None,
     raw = used = law.chances.T
     size = law.centres.shape[-1] + 1
     floored = (curvature.eigenvalues[:, 0] < curvature.floor).nonzero()[:, 0]
-    if problem.wiring.varying == list(range(size)) and problem.likelihood.family.theta_dim is None:
+    if problem.wiring.varying == list(range(size)) and any(problem.likelihood.intercept_of):
         design = torch.nn.functional.pad(law.centres[:, floored], (1, 0), value=1.0).permute(
             1, 2, 0
         )

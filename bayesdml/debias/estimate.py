@@ -9,13 +9,15 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from bayesdml._util.display import Displayed, Page
+from bayesdml._util.runtime import frozen
+from bayesdml.core.problem import Problem
 from bayesdml.debias import sampling
-from bayesdml.debias.crossfit import CrossFit
-from bayesdml.debias.diagnostics import REFUSE_SHARE, WIDEN_SHARE, Diagnostics, diagnose, frozen
+from bayesdml.debias.diagnostics import Diagnostics, diagnose
 from bayesdml.debias.influence import Influence, influence
-from bayesdml.display import Displayed, Page
+from bayesdml.debias.overlap import assess_overlap
 from bayesdml.estimand import Estimand
-from bayesdml.problem import Problem
+from bayesdml.nuisance import Nuisances
 
 Regime = Literal["A", "B", "C"]
 _REGIMES = {
@@ -23,9 +25,6 @@ _REGIMES = {
     "B": "the Hessian is free of θ, so Λ needs only the treatment's moments given X",
     "C": "the Hessian depends on θ, so Λ is estimated",
 }
-
-# Where overlap fails, θ's error is allowed a spread of this many of one row's standard errors.
-_EXTRAPOLATION_ERROR = 0.5
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -57,7 +56,7 @@ class Debiased(Displayed):
     added_variance: np.ndarray
     diagnostics: Diagnostics
     _problem: Problem
-    _split: CrossFit
+    _split: Nuisances
 
     @property
     def errors(self) -> np.ndarray:
@@ -139,7 +138,7 @@ class Debiased(Displayed):
 
 
 def debias(
-    problem: Problem, splits: Sequence[CrossFit], estimand: Estimand, level: float, known: bool
+    problem: Problem, splits: Sequence[Nuisances], estimand: Estimand, level: float, known: bool
 ) -> tuple[Debiased, Tensor]:
     """The estimate, and the representer a (n, P, M) averaged over the splits."""
     # A guard often has its target's moments, which are the costly part.
@@ -167,7 +166,7 @@ def debias(
 
 def _over_splits(
     problem: Problem,
-    splits: Sequence[CrossFit],
+    splits: Sequence[Nuisances],
     found: Sequence[Influence],
     estimand: Estimand,
     level: float,
@@ -177,21 +176,12 @@ def _over_splits(
 
     See Chernozhukov et al. (2018), section 3.4.
     """
-    results = [_one_split(problem, *pair, estimand) for pair in zip(splits, found, strict=True)]
-    psis, plug_ins, allowances, shares = (torch.stack(each) for each in zip(*results, strict=True))
-    share = float(shares.mean())
-    if share > REFUSE_SHARE:
-        raise ValueError(
-            f"Overlap fails for target '{estimand.name}': {share:.0%} of it rests on rows where "
-            f"the covariates all but determine {', '.join(problem.data.terms)} or the outcome, so "
-            "no interval would be honest. Ask for the target 'overlap', which weights rows by "
-            "their information, or restrict the data to rows where the treatment varies."
-        )
+    results = [_delta_method(problem, each, estimand) for each in found]
+    psis, plug_ins, jacobians = (torch.stack(each) for each in zip(*results, strict=True))
+    overlap = assess_overlap(problem, splits, found, list(jacobians), estimand.name)
     estimates = problem.weights @ psis / problem.n
     between = estimates - estimates.mean(0)
-    added = between.T @ between / len(splits)
-    if share > WIDEN_SHARE:
-        added = added + allowances.mean(0).square().diag()
+    added = between.T @ between / len(splits) + overlap.variance.diag()
     within = torch.stack([sampling.covariance(problem, psi) for psi in psis]).mean(0)
     covariance, psi = within + added, psis.mean(0)
     se = covariance.diagonal().sqrt()
@@ -206,30 +196,22 @@ def _over_splits(
         frozen(psi),
         sampling.degrees_of_freedom(problem),
         frozen(added.diagonal()),
-        diagnose(problem, splits[0], estimand, psi, plug_ins.mean(0), se, share),
+        diagnose(problem, splits[0], estimand, psi, plug_ins.mean(0), se, overlap.share),
         problem,
         splits[0],
     )
 
 
-def _one_split(
-    problem: Problem, split: CrossFit, found: Influence, estimand: Estimand
-) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """The terms' ψ by the delta method, and their plug-in, allowance and uncorrected share."""
+def _delta_method(
+    problem: Problem, found: Influence, estimand: Estimand
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The terms' ψ (n, R) and plug-in (R,), and their derivatives in the moments' means (R, M)."""
     share = problem.weights / problem.n
     means, psi = share @ found.psi, found.psi
-    uncorrected, exposure = share @ found.uncorrected, share @ found.exposure
+    jacobian = torch.eye(len(means)).to(means)
     if estimand.finish is not None:
         jacobian = torch.autograd.functional.jacobian(estimand.finish, means)
         psi = estimand.finish(means) + (psi - means) @ jacobian.T
-        uncorrected, exposure = jacobian.abs() @ uncorrected, jacobian.abs() @ exposure
         if not psi.isfinite().all():
             raise ValueError(f"Target '{estimand.name}' is not finite on this fit.")
-    allowance = uncorrected
-    if split.curvature is not None:
-        # One row's noise in whitened units: 1 for a true likelihood, but any size for a loss.
-        whitened = split.score[:, problem.wiring.varying] @ split.curvature.whitener.T
-        noise = (whitened.square().sum() / split.curvature.eigenvalues.sum()).sqrt()
-        allowance = _EXTRAPOLATION_ERROR * noise * uncorrected
-    worst = (uncorrected / exposure).nan_to_num(0.0).max()
-    return psi, estimand.values(share @ found.plug_in), allowance, worst
+    return psi, estimand.values(share @ found.plug_in), jacobian

@@ -13,11 +13,11 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from bayesdml.debias.crossfit import CrossFit
-from bayesdml.debias.remainder import moment_bias
+from bayesdml._util.runtime import chunks
+from bayesdml.core.problem import Problem
 from bayesdml.estimand import Estimand, State
-from bayesdml.problem import Problem
-from bayesdml.runtime import chunks
+from bayesdml.nuisance import Nuisances
+from bayesdml.nuisance.remainder import moment_bias
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class Influence:
     exposure: Tensor
 
 
-def influence(problem: Problem, split: CrossFit, estimand: Estimand) -> Influence:
+def influence(problem: Problem, split: Nuisances, estimand: Estimand) -> Influence:
     """Evaluate ψ for each of the estimand's moments."""
     varying, constant = problem.wiring.varying, problem.wiring.constant
     plug_in, representer = _moments_and_gradients(problem, split, estimand)
@@ -76,7 +76,7 @@ def _length(vectors: Tensor) -> Tensor:
 
 
 def _moments_and_gradients(
-    problem: Problem, split: CrossFit, estimand: Estimand
+    problem: Problem, split: Nuisances, estimand: Estimand
 ) -> tuple[Tensor, Tensor]:
     """H (n, M), and E[∂H/∂φ | X] (n, P, M)."""
     phi, law = split.phi, split.law if estimand.uses_treatment else None

@@ -7,7 +7,7 @@ import torch
 from scipy.special import ndtri, stdtrit
 from torch import Tensor
 
-from bayesdml.problem import Problem
+from bayesdml.core.problem import Problem
 
 _MULTIPLIER_DRAWS = 20_000
 

@@ -24,7 +24,7 @@ from .catalogue import (
     zero_one_inflated_beta,
 )
 from .catalogue import zip as zip  # not in __all__, where it would hide Python's own
-from .family import BUILTINS, Family, from_loss, resolve
+from .family import BUILTINS, Family, Loss, from_loss, resolve
 from .likelihood import Likelihood
 from .model import Global
 from .rows import Rows
@@ -35,6 +35,7 @@ __all__ = [
     "Family",
     "Global",
     "Likelihood",
+    "Loss",
     "Rows",
     "Support",
     "beta",

@@ -13,17 +13,18 @@ from torch.distributions.transforms import ExpTransform, Transform
 
 from . import layout as layouts
 from .catalogue import outlier_proof_scale, quantile_smoothing
-from .family import Family, resolve
+from .family import Family, Loss, resolve
 from .handlers import default_dtype, unvalidated
 from .layout import Layout
 from .likelihood import Likelihood
+from .loss import LossLikelihood, LossModel
 from .model import Global, Model, call_family, log_survival
+from .probes import probe_family, probe_loss
 from .rows import Rows
 from .start import spread_of
 from .support import COUNT, Support, describe_values, suggest_family
 
 _DURATIONS = ("gamma", "lognormal", "weibull")
-_PROBE_ROWS, _PROBE_CELLS = 500, 200_000
 
 
 def bind(
@@ -43,6 +44,8 @@ def bind(
         alternatives: For a choice, the names of t's J alternatives. The first is the baseline.
         fixed: Globals to hold at a value, in natural units.
     """
+    if isinstance(family, Loss):
+        return _bind_loss(family, rows, outcome, fixed or {})
     y = rows.outcome
     layout = _layout(family, rows, terms, alternatives)
     family.support.check(y, outcome=outcome, family=family.name)
@@ -57,7 +60,7 @@ def bind(
     parameters = _find_globals(family, layout, rows, spread)
     held = _check_fixed(family, parameters, fixed or {}, y)
     model = Model(family, layout, tuple(g for g in parameters if g.name not in held), held, spread)
-    if not family.builtin and family.theta_dim is None:
+    if not family.builtin:
         model = _inspect_custom(model, rows, outcome)
     quasi = family.quasi or (family.discrete and bool((y != y.round()).any()))
     likelihood = Likelihood(model, quasi)
@@ -67,7 +70,16 @@ def bind(
             f"Family '{family.name}' already has a parameter named '{repeated[0]}'. "
             "Rename the treatment column."
         )
-    return _probe(likelihood, rows, outcome)
+    return probe_family(likelihood, rows, outcome)
+
+
+def _bind_loss(loss: Loss, rows: Rows, outcome: str, fixed: Mapping[str, float]) -> Likelihood:
+    y = rows.outcome
+    loss.support.check(y, outcome=outcome, family=loss.name)
+    _check_extras(loss, rows, outcome)
+    layout, held = layouts.loss_parameters(loss.theta_dim), _check_fixed(loss, (), fixed, y)
+    model = LossModel(loss, layout, (), held, spread_of(y))
+    return probe_loss(LossLikelihood(model, quasi=True), rows, outcome)
 
 
 def _layout(
@@ -77,8 +89,6 @@ def _layout(
     if len(shape) != (3 if family.choice else 2) or shape[-1] != len(terms):
         wanted = f"(rows, {'alternatives, ' if family.choice else ''}{len(terms)})"
         raise ValueError(f"Family '{family.name}' needs t of shape {wanted}, but got {shape}.")
-    if family.theta_dim is not None:
-        return layouts.loss_parameters(family.theta_dim)
     if not family.choice:
         return layouts.scalar_indices(family.indices, terms)
     names = list(alternatives) or [str(j) for j in range(shape[1])]
@@ -94,7 +104,7 @@ def _layout(
 
 def _check_extras(family: Family, rows: Rows, outcome: str) -> None:
     """Refuse offsets, trials, censoring and availability that the family would ignore."""
-    name, y, is_loss = family.name, rows.outcome, family.theta_dim is not None
+    name, y, is_loss = family.name, rows.outcome, isinstance(family, Loss)
     if rows.offset is not None:
         if is_loss or family.choice:
             raise ValueError(f"offset= needs a family with one index per row; '{name}' has none.")
@@ -148,8 +158,6 @@ def _check_choices(rows: Rows, outcome: str) -> None:
 
 def _find_globals(family: Family, layout: Layout, rows: Rows, spread: Tensor) -> list[Global]:
     """Run the function and note what it samples; a second spread shows whose prior follows it."""
-    if family.theta_dim is not None:
-        return []
     zeros = torch.zeros_like(rows.outcome)
 
     def priors_at(scale: Tensor) -> dict[str, Any]:
@@ -239,95 +247,3 @@ def _inspect_custom(model: Model, rows: Rows, outcome: str) -> Model:
                 f"'{family.name}' defines neither `log_survival` nor `cdf`."
             ) from None
     return replace(model, family=replace(family, discrete=support.is_discrete))
-
-
-def _probe(likelihood: Likelihood, rows: Rows, outcome: str) -> Likelihood:
-    """Evaluate the loss around its start, to refuse a broken one and classify its Hessian."""
-    family, size = likelihood.family, len(likelihood.terms)
-    label = f"{'Family' if family.theta_dim is None else 'The loss'} '{family.name}'"
-    try:
-        phi = likelihood.start(rows)
-    except (IndexError, RuntimeError) as error:
-        if family.theta_dim is None:
-            raise
-        raise ValueError(
-            f"{label} could not be evaluated ({error}). It gets y (n,), theta "
-            f"(n, theta_dim={size}), and t (n,) for one treatment or else (n, D)."
-        ) from error
-    if not family.builtin:
-        _check_finite(likelihood, phi, rows, label, outcome)
-
-    # Any row shows whether a built-in's Hessian moves, so a wide one need not fill the memory.
-    count = max(1, _PROBE_CELLS // len(phi) ** 2) if family.builtin else _PROBE_ROWS
-    rows = rows.take(_probe_rows(rows, min(count, _PROBE_ROWS)))
-    # Shifts on the unit scale and on y's, since it is not known which θ has which units.
-    shifts = phi.new_zeros(5, 1, len(phi))
-    spread = float(likelihood.model.spread)
-    steps = phi.new_tensor([0.0, 0.37, -1.3, 0.37 * spread, -7.0 * spread]).view(-1, 1, 1)
-    shifts[..., :size] = steps * torch.linspace(1.0, 0.5, size).to(phi)
-    hessians = likelihood.derivatives(phi + shifts, rows)[2][..., :size, :size]
-    if not family.builtin:
-        _check_curvature(likelihood, hessians, label)
-    likelihood = replace(likelihood, theta_free_hessian=_same(hessians, hessians[:1]))
-    if family.theta_dim is not None:
-        ends = [rows.outcome.min(), rows.outcome.max()]
-        others = (likelihood.derivatives(phi + shifts, replace(rows, y=y))[2] for y in ends)
-        if all(_same(hessians, other) for other in others):
-            return replace(likelihood, outcome_free_hessian=ends[0])
-        low, high = (likelihood.score(phi + shifts[:3], replace(rows, y=y)) for y in ends)
-        share = ((rows.outcome - ends[0]) / (ends[1] - ends[0]))[:, None]
-        gap = likelihood.score(phi + shifts[:3], rows) - torch.lerp(low, high, share)
-        if (gap.abs() <= 1e-9 * (low.abs() + high.abs())).all():
-            return replace(likelihood, outcome_ends=torch.stack(ends))
-    return likelihood
-
-
-def _probe_rows(rows: Rows, count: int) -> Tensor:
-    """A spread of rows that includes the extreme and the censored, whose Hessians may differ."""
-    y = rows.outcome
-    regular = torch.arange(0, len(y), max(1, len(y) // count), device=y.device)
-    censored = [] if rows.censored is None else [rows.censored.byte().argmax()]
-    return torch.cat([regular, torch.stack([y.argmin(), y.argmax(), *censored])])
-
-
-def _check_finite(
-    likelihood: Likelihood, phi: Tensor, rows: Rows, label: str, outcome: str
-) -> None:
-    with torch.enable_grad():
-        try:
-            connected = likelihood.loss(phi.clone().requires_grad_(), rows).requires_grad
-        except RuntimeError as error:
-            raise ValueError(f"{label} cannot be differentiated by torch: {error}") from error
-    if not connected:
-        raise ValueError(
-            f"{label} has no gradient in its parameters. Compute it from them with torch "
-            "operations, not NumPy, and do not detach them."
-        )
-    parts = likelihood.derivatives(phi, rows)
-    for part, values in zip(("value", "gradient", "Hessian"), parts, strict=True):
-        broken = ~values.reshape(len(values), -1).isfinite().all(1)
-        if broken.any():
-            at = ", ".join(f"{k}={v:.3g}" for k, v in zip(likelihood.names, phi, strict=True))
-            raise ValueError(
-                f"{label} has a non-finite {part} for {describe_values(rows.outcome, broken)} of "
-                f"'{outcome}', at the best start found ({at}). Look for a log, root or division "
-                "of something that can be zero or negative."
-            )
-
-
-def _check_curvature(likelihood: Likelihood, hessians: Tensor, label: str) -> None:
-    curvature = hessians.diagonal(0, -2, -1).nan_to_num(0.0).flatten(0, -2)
-    flat = [
-        term for term, c in zip(likelihood.terms, curvature.T, strict=True) if not (c > 0).any()
-    ]
-    if flat:
-        raise ValueError(
-            f"{label} has no positive second derivative in {', '.join(flat)}, so Λ would be "
-            "singular. The parameter is unused, the sign is reversed (a loss is minimised), or "
-            "the loss is piecewise linear: smooth it, or use family='quantile'."
-        )
-
-
-def _same(a: Tensor, b: Tensor) -> bool:
-    """Equal up to rounding, entry by entry, so that the units of t do not matter."""
-    return bool(torch.isclose(a, b, rtol=1e-7, atol=0.0, equal_nan=True).all())

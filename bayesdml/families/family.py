@@ -7,7 +7,7 @@ import inspect
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, ClassVar
 
 from torch import Tensor
 
@@ -19,6 +19,7 @@ LATENT_OUTCOME = "latent outcome"
 LOG_MEAN = "log mean"
 LOG_SCALE = "log scale"
 UNKNOWN_LINK = "index"
+PARAMETER = "parameter"
 
 # Arguments of a family function that come from the data. Every other one is an index.
 DATA_ARGUMENTS = ("spread", "trials", "available")
@@ -30,7 +31,7 @@ class Family:
 
     Attributes:
         function: Takes `eta` and, by name, further indices, `spread`, `trials` and `available`.
-            It samples its global parameters with `pyro.sample`. For a loss, ℓ(y, t, θ).
+            It samples its global parameters with `pyro.sample`.
         link: The label of the index's scale.
         quasi: The function is a criterion and not the outcome's law, so a posterior's width
             needs calibrating and its likelihood cannot be compared with another's.
@@ -38,7 +39,6 @@ class Family:
         affine: The index's Hessian is affine in y, so its expectation is its value at the mean.
         options: Keyword arguments of `function`. `resolve(name, **options)` rebuilds a built-in.
         centre: What the distribution's `mean` is; `{option}` is filled in.
-        theta_dim: The number of parameters of a loss; None for a Pyro function.
     """
 
     name: str
@@ -53,13 +53,11 @@ class Family:
     builtin: bool = False
     affine: bool = False
     centre: str = "mean outcome"
-    theta_dim: int | None = None
+    kind: ClassVar[str] = "family"
 
     @functools.cached_property
     def arguments(self) -> tuple[str, ...]:
         """The arguments of `function` that the likelihood has to supply."""
-        if self.theta_dim is not None:
-            return ()
         return tuple(
             name
             for name, parameter in inspect.signature(self.function).parameters.items()
@@ -78,6 +76,18 @@ class Family:
         if self.builtin:
             return functools.partial(resolve, self.name, **self.options), ()
         return super().__reduce_ex__(protocol)
+
+
+@dataclass(frozen=True)
+class Loss(Family):
+    """A criterion ℓ(y, t, θ) of `theta_dim` parameters, with no index and no law of the outcome."""
+
+    theta_dim: int = 1
+    kind: ClassVar[str] = "loss"
+
+    @functools.cached_property
+    def arguments(self) -> tuple[str, ...]:
+        return ()
 
 
 BUILTINS: dict[str, Callable[..., Family]] = {}
@@ -153,7 +163,7 @@ def resolve(family: str | Family | Callable[..., Any], **options: Any) -> Family
     return Family(name, family, choice="available" in arguments, options=options)
 
 
-def from_loss(loss: Callable[[Tensor, Tensor, Tensor], Tensor], theta_dim: int) -> Family:
+def from_loss(loss: Callable[[Tensor, Tensor, Tensor], Tensor], theta_dim: int) -> Loss:
     """A family from a twice-differentiable loss ℓ(y, t, θ).
 
     The loss sees y (n,), t (n,) for one treatment or else (n, D), and θ (n, theta_dim), and
@@ -166,4 +176,4 @@ def from_loss(loss: Callable[[Tensor, Tensor, Tensor], Tensor], theta_dim: int) 
             f"theta_dim must be the loss's number of parameters, 1 or more; got {theta_dim!r}."
         )
     name = getattr(loss, "__name__", "loss")
-    return Family(name, loss, link="parameter", quasi=True, theta_dim=int(theta_dim))
+    return Loss(name, loss, link=PARAMETER, quasi=True, theta_dim=int(theta_dim))

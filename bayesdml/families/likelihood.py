@@ -32,16 +32,11 @@ class Likelihood:
     Attributes:
         quasi: The family is a quasi-likelihood, or is used as one on these outcomes.
         theta_free_hessian: The Hessian's θ block does not depend on θ.
-        outcome_free_hessian: For a loss, an outcome at which to evaluate a Hessian that does not
-            depend on y. None if it does, and for every other family.
-        outcome_ends: For a loss whose score is affine in y, two outcomes to interpolate between.
     """
 
     model: Model
     quasi: bool
     theta_free_hessian: bool = False
-    outcome_free_hessian: Tensor | None = None
-    outcome_ends: Tensor | None = None
 
     @property
     def family(self) -> Family:
@@ -83,7 +78,6 @@ class Likelihood:
 
     def index(self, phi: Tensor, rows: Rows) -> Tensor:
         """η with its offset: (..., n), or (..., n, J) for a choice."""
-        self._refuse_loss("index")
         inputs = self._inputs(phi, rows)
         if self.family.choice:
             return torch.stack(inputs[: self.model.layout.index_count], -1)
@@ -100,7 +94,6 @@ class Likelihood:
 
     def mean(self, phi: Tensor, rows: Rows) -> Tensor:
         """The outcome's `centre`, (..., n), or shares (..., n, J). Durations are uncensored."""
-        self._refuse_loss("mean outcome")
         if self.centre == "proportion":
             rows = replace(rows, trials=phi.new_ones(()))
         law = self.model.law(self._inputs(phi, rows), rows)
@@ -194,8 +187,6 @@ class Likelihood:
             residuals: From `residuals`. The `quantile` family needs their density at zero, and
                 assumes normal noise without them. Other families ignore them.
         """
-        if self.family.theta_dim is not None:
-            return self._loss_information(phi, rows)
         inputs = self._inputs(phi, rows)
         censoring = rows if censoring is None else censoring
         try:
@@ -224,30 +215,10 @@ class Likelihood:
     def _fits_quantile(self) -> bool:
         return self.family.builtin and self.family.name == "quantile"
 
-    def _loss_information(self, phi: Tensor, rows: Rows) -> Tensor | None:
-        if self.outcome_free_hessian is not None:
-            return self.derivatives(phi, replace(rows, y=self.outcome_free_hessian))[2]
-        if self.outcome_ends is None:
-            return None
-        # The Hessian is affine in y as well, and the mean outcome is where the score vanishes.
-        (_, low, bend), (_, high, other) = (
-            self.derivatives(phi, replace(rows, y=end)) for end in self.outcome_ends
-        )
-        share = (low * (low - high)).sum(-1) / (low - high).square().sum(-1)
-        return torch.lerp(bend, other, share.nan_to_num(0.5)[..., None, None])
-
     def _inputs(self, phi: Tensor, rows: Rows) -> list[Tensor]:
         return self.model.layout.inputs(phi, rows)
 
-    def _refuse_loss(self, wanted: str) -> None:
-        if self.family.theta_dim is not None:
-            raise ValueError(
-                f"The loss '{self.family.name}' defines no {wanted}. Use the target 'slope' or "
-                "your own target function, or write the model as a family."
-            )
-
     def _refuse_quasi(self, wanted: str) -> None:
-        self._refuse_loss(wanted)
         if self.quasi:
             raise ValueError(
                 f"Family '{self.family.name}' is a quasi-likelihood here: it models only the "

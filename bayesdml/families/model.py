@@ -50,8 +50,6 @@ class Model:
 
     def law(self, inputs: Sequence[Tensor], rows: Rows) -> Any:
         """The uncensored distribution that the family returns. Use it under `unvalidated`."""
-        if self.family.theta_dim is not None:
-            return LossDensity(self.family, torch.stack(list(inputs), -1), rows.t)
         count = self.layout.index_count
         values = self.natural(inputs[count:], inputs[0])
         return call_family(self.family, inputs[:count], rows, self.spread, lambda k, _: values[k])
@@ -118,28 +116,3 @@ class Observed(dist.TorchDistribution):
             raise ValueError(
                 f"Simulating needs a `sample` method, and {type(self.law).__name__} has none."
             ) from None
-
-
-class LossDensity:
-    """exp(−ℓ) in the place of a density, which makes the posterior a generalised one."""
-
-    def __init__(self, family: Family, theta: Tensor, t: Tensor) -> None:
-        self.family, self.theta, self.t = family, theta, t
-
-    def log_prob(self, value: Tensor) -> Tensor:
-        # The user's function sees plain rows, so batch dimensions are folded into them.
-        y = torch.broadcast_tensors(value, self.theta[..., 0])[0]
-        theta = self.theta.expand(*y.shape, -1).flatten(0, -2)
-        t = self.t.expand(*y.shape, -1).flatten(0, -2).squeeze(-1)
-        loss = self.family.function(y.flatten(), t, theta)
-        if not isinstance(loss, Tensor) or loss.shape != (len(theta),):
-            got = f"shape {tuple(loss.shape)}" if isinstance(loss, Tensor) else type(loss).__name__
-            raise ValueError(
-                f"The loss '{self.family.name}' must return a torch tensor with one value per "
-                f"row, shape ({len(theta)},), but returned {got}. Do not sum or average over "
-                "rows, and take parameters as theta[:, 0]."
-            )
-        return -loss.reshape(y.shape)
-
-    def sample(self, sample_shape: Any = ()) -> Tensor:
-        raise ValueError(f"The loss '{self.family.name}' has no distribution to simulate from.")

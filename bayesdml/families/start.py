@@ -7,7 +7,7 @@ import math
 import torch
 from torch import Tensor
 
-from .family import LATENT_OUTCOME, LOG_MEAN, LOG_SCALE, OUTCOME, UNKNOWN_LINK
+from .family import LATENT_OUTCOME, LOG_MEAN, LOG_SCALE, OUTCOME, PARAMETER, UNKNOWN_LINK
 from .model import Global, Model
 from .rows import Rows
 
@@ -58,8 +58,10 @@ def constant_start(model: Model, rows: Rows, weights: Tensor | None) -> Tensor:
     for position, values in candidates.items():
         phi[position] = values[0]
     # A loss may take the log of a parameter, or divide by one.
-    is_loss = model.family.theta_dim is not None
-    if is_loss and not model.loss(layout.inputs(phi, sample), sample).isfinite().all():
+    if (
+        model.family.link == PARAMETER
+        and not model.loss(layout.inputs(phi, sample), sample).isfinite().all()
+    ):
         phi = best(torch.stack([phi.where(phi != 0, 1.0), torch.full_like(phi, 0.5)]))
     order = list(candidates)
     for position in order + order[: len(model.globals)]:
@@ -88,7 +90,7 @@ def _global_candidates(parameter: Global, y: Tensor) -> Tensor:
 def _intercept_candidates(model: Model, rows: Rows, weights: Tensor) -> Tensor:
     y, link = rows.outcome, model.family.link
     offset = torch.zeros_like(y) if rows.offset is None else rows.offset
-    known = link != UNKNOWN_LINK and model.family.theta_dim is None
+    known = link not in (UNKNOWN_LINK, PARAMETER)
     groups = []
     if link in (OUTCOME, LATENT_OUTCOME) or not known:
         groups.append(_around(weights @ (y - offset), spread_of(y - offset) / 2, 5))

@@ -11,8 +11,8 @@ from torch import Tensor
 from torch.distributions import biject_to
 from torch.distributions.transforms import Transform, identity_transform
 
+from bayesdml.core.problem import Problem
 from bayesdml.network import Network
-from bayesdml.problem import Problem
 
 
 @dataclass(frozen=True)

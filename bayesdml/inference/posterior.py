@@ -6,14 +6,15 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
+from bayesdml._util.runtime import run_tasks, stage
+from bayesdml._util.seeds import Stream, child_seed
+from bayesdml.core.problem import Problem
+from bayesdml.core.settings import Settings
 from bayesdml.inference.model import BayesianModel
 from bayesdml.inference.nuts import nearly_normal, run_chain
 from bayesdml.inference.svi import run_svi
 from bayesdml.inference.whitening import whiten
 from bayesdml.network import Network
-from bayesdml.problem import Problem
-from bayesdml.runtime import child_seed, run_tasks, stage
-from bayesdml.settings import Settings
 
 # Past this many rows, SVI takes the others' likelihood to second order.
 _SVI_EXACT_ROWS = 4_000
@@ -78,7 +79,7 @@ def sample_posterior(
         serial = settings.n_jobs == 1
         total = chains * (settings.warmup + draws) if serial else chains
         with stage("NUTS", total, progress) as advance:
-            seeds = (child_seed(settings.seed, 2, chain) for chain in range(chains))
+            seeds = (child_seed(settings.seed, Stream.CHAINS, chain) for chain in range(chains))
             shared = (whitened, nearly_normal(whitened), settings.warmup, draws)
             tasks = [(*shared, seed, advance if serial else None) for seed in seeds]
             runs = []

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from bayesdml._util.runtime import chunks
 from bayesdml.inference.model import BayesianModel
 from bayesdml.network import Design, WeightedLoss, expand
-from bayesdml.runtime import chunks
 
 _MAX_STEPS = 60
 _CLOSE_ENOUGH = 0.05

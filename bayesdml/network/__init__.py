@@ -3,6 +3,7 @@
 from bayesdml.network.deep import Architecture, check_architecture, deep_groups
 from bayesdml.network.groups import Group, curve_group, input_unit
 from bayesdml.network.inputs import InputMap, fit_inputs
+from bayesdml.network.keys import Shared
 from bayesdml.network.layer import Design, Network
 from bayesdml.network.objective import Objective, WeightedLoss, expand
 from bayesdml.network.training import Wiring, train
@@ -16,6 +17,7 @@ __all__ = [
     "InputMap",
     "Network",
     "Objective",
+    "Shared",
     "Unit",
     "WeightedLoss",
     "Wiring",

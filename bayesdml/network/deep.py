@@ -9,12 +9,14 @@ import torch
 from torch import Tensor, nn
 
 from bayesdml.network.groups import Group, input_unit
+from bayesdml.network.keys import Shared
 from bayesdml.network.objective import Objective
 from bayesdml.network.training import Wiring
 from bayesdml.network.units import Unit
 
 Architecture = int | Sequence[int] | nn.Module
 
+# Customary values for early stopping, not tuned: at most 2,000 steps, and 150 without a gain.
 _BATCH, _CHECK_EVERY, _PATIENCE, _MAX_CHECKS = 256, 25, 6, 80
 
 
@@ -58,7 +60,7 @@ def deep_groups(
         for layer in layers:
             weights = torch.cat([layer.weight, layer.bias[:, None]], 1).detach()
             unit = Unit("silu", (Unit("mix", (unit,), weights),))
-    return {p: [Group(unit, "deep", -math.inf, 100.0)] for p in owners}
+    return {p: [Group(unit, Shared.DEEP, -math.inf, 100.0)] for p in owners}
 
 
 def _fit_by_adam(

@@ -1,11 +1,12 @@
 """A hidden unit as a member of the output layer, with what its prior and the search need."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
+from bayesdml.network.keys import Key, Shape
 from bayesdml.network.units import Activations, Unit, curve_tables
 
 
@@ -14,13 +15,12 @@ class Group:
     """A unit whose weights share the prior N(0, variance).
 
     Attributes:
-        key: The same for the same candidate, so that none is proposed twice.
         cost: The log Bayes factor that it must exceed to stay.
         inputs: Those that it singles out; none for a unit that reads them all.
     """
 
     unit: Unit
-    key: Hashable
+    key: Key
     cost: float
     variance: float
     inputs: tuple[int, ...] = ()
@@ -49,4 +49,4 @@ def input_unit(positions: Iterable[int]) -> Unit:
 def curve_group(position: int, shape: str) -> Group:
     """One family of curves of one input, under the key that the search would give it."""
     unit = Unit("curves", (input_unit([position]),), curve_tables()[shape])
-    return Group(unit, (None, position, shape, 0), 0.0, 1.0, (position,))
+    return Group(unit, Shape(None, position, shape, 0), 0.0, 1.0, (position,))

@@ -7,9 +7,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
+# Enough for 27 rows beyond the outermost knot.
 _SAMPLE_ROWS = 20_000
 _KNOT_SCORES = torch.linspace(-3.0, 3.0, 13, dtype=torch.float64)
+# A column with fewer changes of value than this has no shape beyond its line.
 _FEW_VALUES = 2
+# Arbitrary: about those of a gamma variable of shape 7 and of a t with 8 degrees of freedom.
+_SKEWED, _HEAVY_KURTOSIS = 0.75, 4.5
 
 
 @dataclass(frozen=True)
@@ -52,7 +56,9 @@ def fit_inputs(x: np.ndarray) -> InputMap:
         standard = (values - centre) / spread
         many = np.count_nonzero(np.diff(values)) >= _FEW_VALUES
         cubes = standard * standard * standard
-        heavy = bool(many and (abs(cubes.mean()) > 0.75 or (cubes * standard).mean() > 4.5))
+        heavy = bool(
+            many and (abs(cubes.mean()) > _SKEWED or (cubes * standard).mean() > _HEAVY_KURTOSIS)
+        )
         knots = np.array(ends)
         inputs.append((column, knots, (knots - centre) / spread, bool(many and not heavy), heavy))
         if heavy:

@@ -7,8 +7,8 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
+from bayesdml._util.runtime import chunks
 from bayesdml.network.units import Activations, Unit
-from bayesdml.runtime import chunks
 
 
 @dataclass(frozen=True)

@@ -7,9 +7,9 @@ from typing import Protocol, Self
 import torch
 from torch import Tensor
 
+from bayesdml._util.runtime import chunks
 from bayesdml.families import Likelihood, Rows
 from bayesdml.network.layer import Design
-from bayesdml.runtime import chunks
 
 
 class Objective(Protocol):

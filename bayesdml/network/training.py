@@ -7,17 +7,17 @@ from dataclasses import dataclass, field, replace
 import torch
 from torch import Tensor
 
-from bayesdml.network.evidence import Evidence, weigh
+from bayesdml.network.evidence import Evidence, GroupPriors, weigh
 from bayesdml.network.groups import Group
 from bayesdml.network.layer import Design, Network, stack_features
-from bayesdml.network.objective import Objective, expand
+from bayesdml.network.objective import Expansion, Objective, expand
 from bayesdml.network.search import Search
 from bayesdml.network.units import Activations
 
-_MAX_ROUNDS = 8
-_MAX_POLISH = 6
-_MAX_CONSTANT_STEPS = 100
-# Prior variances, in units of one row's sampling variance.
+# Arbitrary bounds on the time. Growth and Newton's method nearly always stop sooner by themselves.
+_MAX_ROUNDS, _MAX_POLISH, _MAX_CONSTANT_STEPS, _MAX_HALVINGS = 8, 6, 100, 40
+# Prior variances, in units of one row's sampling variance. A constant is as good as free, and a
+# hidden weight may be five times the noise before it is shrunk.
 _CONSTANT_VARIANCE = 1e4
 _MOST_VARIANCE = 25.0
 
@@ -78,6 +78,30 @@ def train(
     return layer.network(), [group for groups in layer.groups for group in groups]
 
 
+@dataclass(frozen=True)
+class _Move:
+    """A Newton step's `goal`, with the loss there less what the quadratic model `expected`."""
+
+    goal: Tensor
+    variance: Tensor
+    kept: Tensor
+    there: Expansion
+    expected: float
+    surprise: float
+    drop: float
+
+    @property
+    def as_modelled(self) -> bool:
+        """Within a quarter of the expected gain, as in a trust region, or one unit of noise."""
+        return self.surprise < 0.25 * abs(self.expected) + 1.0
+
+    @property
+    def gains(self) -> bool:
+        """It keeps a tenth of the expected gain, and another step can follow."""
+        sufficient = self.surprise < 0.9 * abs(self.expected) + 0.1
+        return sufficient and bool(self.there.curvature.isfinite().all())
+
+
 class _Layer:
     """The output layer during training. Weights are departures from the starting constant."""
 
@@ -127,55 +151,64 @@ class _Layer:
         """Add groups, learn the prior's scales, prune, and move towards the posterior mode."""
         members = [(p, g) for p in range(self.size) for g in (*self.groups[p], *new.get(p, ()))]
         design, _, sizes = self._design(members)
-        like = self.start
-        blank = (like.new_zeros(size) for size in sizes)
         held = (
-            b if g.weights is None else g.weights for (_, g), b in zip(members, blank, strict=True)
+            self.start.new_zeros(size) if group.weights is None else group.weights
+            for (_, group), size in zip(members, sizes, strict=True)
         )
         now = torch.cat([self.constants, *held])
-        label = torch.repeat_interleave(torch.tensor([1] * self.size + sizes, device=like.device))
+        priors = self._priors(members, design, sizes)
+        coupled = coupled and not self.objective.orthogonal
+        move = self._newton(self.here, design, now, priors, coupled)
+        # A loss that is nearly linear in the tails flatters units that live there.
+        if members and not move.as_modelled:
+            move = self._newton(self.here.wary(self.dispersion), design, now, priors, coupled)
+        self.last_drop = move.drop
+        if not move.gains:
+            goal = self._backtrack(design, now * move.kept[priors.group], move.goal)
+            move = replace(move, goal=goal, there=self._expand(design, goal))
+        self._accept(members, sizes, move)
+
+    def _priors(
+        self, members: list[tuple[int, Group]], design: Design, sizes: list[int]
+    ) -> GroupPriors:
+        """Each constant is a group of its own, whose variance is fixed and which always stays."""
+        fixed, row_variance = self.constant_variance, self.row_variance.tolist()
+        label = torch.repeat_interleave(torch.tensor([1] * self.size + sizes, device=fixed.device))
 
         def per_group(constants: Tensor, values: list[float]) -> Tensor:
-            return torch.cat([constants, like.new_tensor(values)])
+            return torch.cat([constants, fixed.new_tensor(values)])
 
-        row_variance, fixed = self.row_variance.tolist(), self.constant_variance
-        dispersion = self.dispersion
-        coupled = coupled and not self.objective.orthogonal
-        gradient = design.gradient(self.here.score) / dispersion
-        least = [max(g.least_variance, 1e-14 * row_variance[p]) for p, g in members]
         design_effect = self._design_effects(design, label)
+        floors = [max(g.least_variance, 1e-14 * row_variance[p]) for p, g in members]
+        least = per_group(fixed, floors) / design_effect
+        most = per_group(fixed, [_MOST_VARIANCE * row_variance[p] for p, _ in members])
         cost = per_group(torch.full_like(fixed, -math.inf), [g.cost for _, g in members])
-        limits = (
-            per_group(fixed, least) / design_effect,
-            per_group(fixed, [_MOST_VARIANCE * row_variance[p] for p, _ in members]),
-        )
-        initial = per_group(fixed, [g.variance for _, g in members]).clamp(*limits)
+        variance = per_group(fixed, [g.variance for _, g in members]).clamp(least, most)
+        return GroupPriors(label, variance, cost, least, most, design_effect)
 
-        # A loss that is nearly linear in the tails flatters units that live there.
-        for wary in (False, True) if members else (False,):
-            here = self.here.wary(dispersion) if wary else self.here
-            hessian = here.hessian(design, self.objective.n_terms, coupled, dispersion) / dispersion
-            pull = hessian @ now - gradient
-            evidence = Evidence(hessian, pull, label, cost, *limits, design_effect)
-            variance, kept, goal = weigh(evidence, initial)
-            move = goal - now
-            expected = float(move @ (gradient + 0.5 * hessian @ move))
-            there = expand(self.objective, self.start + design.phi(goal), bool(self.wiring.varying))
-            surprise = (there.loss - self.here.loss) / dispersion - expected
-            if surprise < 0.25 * abs(expected) + 1.0:
-                break
-        self.last_drop = float(0.5 * move @ hessian @ move)
-        if not (surprise < 0.9 * abs(expected) + 0.1 and there.curvature.isfinite().all()):
-            goal = self._backtrack(design, now * kept[label], goal)
-            there = expand(self.objective, self.start + design.phi(goal), bool(self.wiring.varying))
-        self.here = there
+    def _newton(
+        self, model: Expansion, design: Design, now: Tensor, priors: GroupPriors, coupled: bool
+    ) -> _Move:
+        """The mode under `model`'s curvature, with the scales learnt and the groups pruned."""
+        dispersion = self.dispersion
+        gradient = design.gradient(self.here.score) / dispersion
+        hessian = model.hessian(design, self.objective.n_terms, coupled, dispersion) / dispersion
+        variance, kept, goal = weigh(Evidence(hessian, hessian @ now - gradient), priors)
+        move, there = goal - now, self._expand(design, goal)
+        expected = float(move @ (gradient + 0.5 * hessian @ move))
+        surprise = (there.loss - self.here.loss) / dispersion - expected
+        drop = float(0.5 * move @ hessian @ move)
+        return _Move(goal, variance, kept, there, expected, surprise, drop)
 
-        self.constants, *parts = goal.split([self.size, *sizes])
+    def _expand(self, design: Design, weights: Tensor) -> Expansion:
+        return expand(self.objective, self.start + design.phi(weights), bool(self.wiring.varying))
+
+    def _accept(self, members: list[tuple[int, Group]], sizes: list[int], move: _Move) -> None:
+        self.here = move.there
+        self.constants, *parts = move.goal.split([self.size, *sizes])
         self.groups = [[] for _ in range(self.size)]
-        results = zip(
-            kept[self.size :].tolist(), variance[self.size :].tolist(), parts, strict=True
-        )
-        for (p, group), (stays, scale, weights) in zip(members, results, strict=True):
+        kept, variance = move.kept[self.size :].tolist(), move.variance[self.size :].tolist()
+        for (p, group), stays, scale, weights in zip(members, kept, variance, parts, strict=True):
             if stays:
                 self.groups[p].append(replace(group, variance=scale, weights=weights))
 
@@ -201,7 +234,7 @@ class _Layer:
             return float(total) if total.isfinite() else math.inf
 
         best, ceiling = math.inf, loss(base)
-        for _ in range(40):
+        for _ in range(_MAX_HALVINGS):
             half = (base + goal) / 2
             value = loss(half)
             if best <= min(value, ceiling) and best < math.inf:

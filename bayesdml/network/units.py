@@ -7,8 +7,12 @@ from typing import Literal
 import torch
 from torch import Tensor
 
+from bayesdml._util.runtime import make_contiguous
+
+# Standard deviations that the curves span; a normal input leaves it 7 times in a million.
 REACH = 4.5
 GRID = torch.linspace(-REACH, REACH, 145, dtype=torch.float64)
+# Quarter steps over ±2, beyond which too few rows place a kink.
 KINKS = GRID[40:105:4]
 # (length scale, number of eigenfunctions) of each family of curves.
 _CURVE_KERNELS = {"smooth": (1.7, 5), "wiggly": (0.7, 10), "fine": (0.27, 24)}
@@ -33,6 +37,9 @@ class Unit:
     children: tuple["Unit", ...] = ()
     values: Tensor | None = None
     module: torch.nn.Module | None = None
+
+    def __post_init__(self) -> None:
+        make_contiguous(self)
 
 
 class Activations:

@@ -7,15 +7,15 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from bayesdml import targets
-from bayesdml.data.wording import listed
+from bayesdml._util.display import Page
+from bayesdml._util.table import Tabular
+from bayesdml._util.wording import listed
 from bayesdml.debias import Answer, Debiased
-from bayesdml.display import Page
 from bayesdml.estimand import Target
+from bayesdml.estimation import Estimator
 from bayesdml.report import notes
 from bayesdml.report.ranking import rank
 from bayesdml.report.summary import headline
-from bayesdml.report.table import Tabular
-from bayesdml.trained import Trained
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -26,7 +26,7 @@ class Section:
     """One fit's answers. `name` is None where the report has no other fit."""
 
     name: str | None
-    trained: Trained
+    estimator: Estimator
     answers: tuple[Answer, ...]
 
     def notes(self) -> list[str]:
@@ -34,15 +34,15 @@ class Section:
         for answer in self.answers:
             by_target.setdefault(answer.estimand.name, []).extend(notes.about_answer(answer))
         regimes = [answer.debiased.regime_note for answer in self.answers]
-        return [*_merged(by_target.items()), *notes.about_fit(self.trained), *regimes[:1]]
+        return [*_merged(by_target.items()), *notes.about_fit(self.estimator), *regimes[:1]]
 
 
 def section(
-    name: str | None, trained: Trained, wanted: Sequence[str | Target], by: Any, level: float
+    name: str | None, estimator: Estimator, wanted: Sequence[str | Target], by: Any, level: float
 ) -> Section:
     """Answer each target; "slope" if there is none."""
     resolved = [targets.resolve(target, by) for target in wanted or ["slope"]]
-    return Section(name, trained, tuple(trained.answer(each, level) for each in resolved))
+    return Section(name, estimator, tuple(estimator.answer(each, level) for each in resolved))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -104,7 +104,7 @@ class Report(Tabular):
 
     def loo(self) -> pd.DataFrame:
         """`az.compare` of the fits, best first. It refuses likelihoods that are not comparable."""
-        return rank({str(each.name): each.trained for each in self.sections})
+        return rank({str(each.name): each.estimator for each in self.sections})
 
     def _answer(self, target: str | int | None, fit: str | None) -> Answer:
         fits = [each.name for each in self.sections]
@@ -123,7 +123,7 @@ class Report(Tabular):
             table["term"] += table.pop("extrapolation").map({True: " *", False: ""})
             legend.append("* Extrapolation: it asks about treatments outside the observed range.")
         first = self.sections[0]
-        subject = f"{len(self.sections)} fits" if first.name else headline(first.trained)
+        subject = f"{len(self.sections)} fits" if first.name else headline(first.estimator)
         return Page(f"{subject}; {100 * self.level:g}% intervals", [table], [*legend, *self.notes])
 
 

@@ -4,12 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from bayesdml import prediction, targets
-from bayesdml.data.wording import listed
+from bayesdml import targets
+from bayesdml._util.wording import listed
+from bayesdml.analysis import prediction
 from bayesdml.estimand import Target
+from bayesdml.estimation import Estimator
 from bayesdml.report.comparison import Report, section
 from bayesdml.targets import covariates
-from bayesdml.trained import Trained
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -24,19 +25,19 @@ class Plots:
     `term` picks a treatment or a term of θ; the default is the first slope.
     """
 
-    trained: Trained
+    estimator: Estimator
 
     def __call__(self, *wanted: str | Target, by: Any = None, ax: "Axes | None" = None) -> Any:
         """The targets' intervals side by side, as `fit.compare(...).plot()`."""
-        return Report((section(None, self.trained, wanted, by, 0.95),)).plot(ax=ax)
+        return Report((section(None, self.estimator, wanted, by, 0.95),)).plot(ax=ax)
 
     def effects(self, term: str | None = None, *, ax: "Axes | None" = None) -> "Axes":
         """The distribution over rows of a term of θ(x)."""
         from bayesdml.report.plots import effects
 
         term = self._term(term)
-        scale = self.trained.estimand(targets.slope(term)).scale
-        weights = self.trained.problem.weights.cpu().numpy()
+        scale = self.estimator.estimand(targets.slope(term)).scale
+        weights = self.estimator.problem.weights.cpu().numpy()
         return effects.distribution(ax, self._theta(term), weights, term, scale)
 
     def effect(
@@ -48,7 +49,10 @@ class Plots:
         """
         from bayesdml.report.plots import effects
 
-        values, term = covariates.covariate(self.trained.problem.data, covariate), self._term(term)
+        values, term = (
+            covariates.covariate(self.estimator.problem.data, covariate),
+            self._term(term),
+        )
         if not options and (values.dtype.kind == "O" or values.nunique() <= _FEW_VALUES):
             return self(targets.slope(term), by=covariate, ax=ax)
         if values.dtype.kind in "Mm":
@@ -68,13 +72,15 @@ class Plots:
         """Propensities by group, or a treatment with many values against its expectation."""
         from bayesdml.report.plots import checks
 
-        return checks.overlap(self.trained, _position(term, self.trained.problem.data.terms), ax)
+        return checks.overlap(
+            self.estimator, _position(term, self.estimator.problem.data.terms), ax
+        )
 
     def curvature(self, *, ax: "Axes | None" = None) -> "Axes":
         """The smallest eigenvalue of each row's Λ, against the floor."""
         from bayesdml.report.plots import checks
 
-        return checks.curvature(self.trained, ax)
+        return checks.curvature(self.estimator, ax)
 
     def influence(
         self,
@@ -87,32 +93,34 @@ class Plots:
         """ψ row by row, with the rows that move the estimate most."""
         from bayesdml.report.plots import checks
 
-        debiased = self.trained.debias(targets.resolve(target, by), 0.95)
-        return checks.influence(self.trained.problem, debiased, _position(term, debiased.terms), ax)
+        debiased = self.estimator.debias(targets.resolve(target, by), 0.95)
+        return checks.influence(
+            self.estimator.problem, debiased, _position(term, debiased.terms), ax
+        )
 
     def elbo(self, *, ax: "Axes | None" = None) -> "Axes":
         """SVI's objective at each step."""
         from bayesdml.report.plots import checks
 
-        return checks.elbo(self.trained, ax)
+        return checks.elbo(self.estimator, ax)
 
     def predictive(self, *, prior: bool = False, ax: "Axes | None" = None) -> "Axes":
         """The observed outcomes against data sets simulated from the posterior, or the prior."""
         from bayesdml.report.plots import predictive
 
-        return predictive.predictive(self.trained, prior, ax)
+        return predictive.predictive(self.estimator, prior, ax)
 
     def __repr__(self) -> str:
         names = (name for name in vars(Plots) if not name.startswith("_"))
         return f"Plots of a fit: {', '.join(f'.{name}()' for name in names)}"
 
     def _term(self, term: str | None) -> str:
-        likelihood = self.trained.problem.likelihood
+        likelihood = self.estimator.problem.likelihood
         terms = likelihood.terms
         return terms[likelihood.slopes[0] if term is None else _position(term, terms)]
 
     def _theta(self, term: str) -> Any:
-        return prediction.theta(self.trained)[term].to_numpy()
+        return prediction.theta(self.estimator)[term].to_numpy()
 
 
 def _position(term: str | None, terms: Sequence[str]) -> int:

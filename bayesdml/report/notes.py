@@ -2,25 +2,26 @@
 
 import numpy as np
 
-from bayesdml.data.wording import listed
+from bayesdml._util.wording import listed
 from bayesdml.debias import Answer
-from bayesdml.trained import Trained
+from bayesdml.estimation import Estimator
+from bayesdml.families import Loss
 
 # Past these, the posterior's 95% interval would cover under about 87% of the time.
 _SHIFT, _NARROW = 0.75, 0.78
 
 
-def calibration(trained: Trained) -> list[str]:
+def calibration(estimator: Estimator) -> list[str]:
     """Why the posterior is not the textbook one."""
-    data, likelihood = trained.problem.data, trained.problem.likelihood
-    kind = "quasi-likelihood" if likelihood.family.theta_dim is None else "loss"
+    data, likelihood = estimator.problem.data, estimator.problem.likelihood
+    kind = "loss" if isinstance(likelihood.family, Loss) else "quasi-likelihood"
     reasons = {
         f"the {kind} '{likelihood.family.name}'": likelihood.quasi,
         "the sampling weights": data.weights is not None,
         "the clusters": data.cluster is not None,
     }
     notes = []
-    if trained.posterior.calibrated:
+    if estimator.posterior.calibrated:
         which = " and ".join(reason for reason, holds in reasons.items() if holds)
         notes.append(
             f"The posterior's width is calibrated for {which}: its draws are rescaled to the "
@@ -35,9 +36,9 @@ def calibration(trained: Trained) -> list[str]:
     return notes
 
 
-def about_fit(trained: Trained) -> list[str]:
-    failure = [] if trained.posterior.converged else [trained.posterior.note]
-    return [*failure, *calibration(trained), *trained.problem.data.notes]
+def about_fit(estimator: Estimator) -> list[str]:
+    failure = [] if estimator.posterior.converged else [estimator.posterior.note]
+    return [*failure, *calibration(estimator), *estimator.problem.data.notes]
 
 
 def about_answer(answer: Answer) -> list[str]:

@@ -5,12 +5,12 @@ from collections.abc import Mapping
 import numpy as np
 import pandas as pd
 
-from bayesdml.idata import arviz, check_likelihood, to_idata
-from bayesdml.problem import Problem
-from bayesdml.trained import Trained
+from bayesdml.analysis.idata import arviz, check_likelihood, to_idata
+from bayesdml.core.problem import Problem
+from bayesdml.estimation import Estimator
 
 
-def rank(fits: Mapping[str, Trained]) -> pd.DataFrame:
+def rank(fits: Mapping[str, Estimator]) -> pd.DataFrame:
     """See `Report.loo`."""
     (first, reference), *others = ((name, each.problem) for name, each in fits.items())
     if not others:
@@ -18,9 +18,9 @@ def rank(fits: Mapping[str, Trained]) -> pd.DataFrame:
             "loo() ranks the fits of bayesdml.compare, and this report has one. For one fit, use "
             "az.loo(fit.to_idata(log_likelihood=True))."
         )
-    for name, trained in fits.items():
-        check_likelihood(trained.problem.likelihood)
-        if trained.posterior.calibrated:
+    for name, estimator in fits.items():
+        check_likelihood(estimator.problem.likelihood)
+        if estimator.posterior.calibrated:
             raise ValueError(
                 f"Fit {name!r} has weights or clusters, under which leaving out one row does not "
                 "measure prediction. Compare its targets, or refit without them."
@@ -38,7 +38,7 @@ def rank(fits: Mapping[str, Trained]) -> pd.DataFrame:
                 f"{pair} score {count:,} rows differently: one by a probability, and the other by "
                 "a density. Their likelihoods cannot be compared, but their targets can."
             )
-    groups = {name: to_idata(trained, log_likelihood=True) for name, trained in fits.items()}
+    groups = {name: to_idata(estimator, log_likelihood=True) for name, estimator in fits.items()}
     return arviz().compare(groups)
 
 

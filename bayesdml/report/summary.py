@@ -5,13 +5,13 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from bayesdml.data.wording import counted, listed
-from bayesdml.display import Page
-from bayesdml.idata import arviz, parameters
+from bayesdml._util.display import Page
+from bayesdml._util.table import Tabular
+from bayesdml._util.wording import counted, listed
+from bayesdml.analysis.idata import arviz, parameters
+from bayesdml.core.settings import check_level
+from bayesdml.estimation import Estimator
 from bayesdml.report import notes
-from bayesdml.report.table import Tabular
-from bayesdml.settings import check_level
-from bayesdml.trained import Trained
 
 _MAX_R_HAT, _MIN_ESS = 1.01, 400
 
@@ -32,19 +32,19 @@ class Summary(Tabular):
         return Page(self.title, [self._table], self.notes)
 
 
-def headline(trained: Trained) -> str:
-    problem = trained.problem
+def headline(estimator: Estimator) -> str:
+    problem = estimator.problem
     return (
         f"{problem.data.outcome}: {problem.likelihood.family.name}, "
-        f"{trained.settings.method.upper()}, {counted(problem.n, 'row')}"
+        f"{estimator.settings.method.upper()}, {counted(problem.n, 'row')}"
     )
 
 
-def describe(trained: Trained) -> Page:
+def describe(estimator: Estimator) -> Page:
     """A fit's own printed form."""
-    problem, settings = trained.problem, trained.settings
+    problem, settings = estimator.problem, estimator.settings
     data, likelihood = problem.data, problem.likelihood
-    fixed = [f"{name} = {value:g}" for name, value in _fixed(trained).items()]
+    fixed = [f"{name} = {value:g}" for name, value in _fixed(estimator).items()]
     facts = {
         "θ terms": listed(likelihood.terms, 6),
         "covariates": listed(data.covariates, 6) or "none: constant coefficients",
@@ -53,17 +53,17 @@ def describe(trained: Trained) -> Page:
         "cross-fitting": f"{settings.folds} folds, {counted(settings.repeats, 'split')}"
         if problem.wiring.varying
         else "",
-        "posterior": trained.posterior.note if trained.posterior.converged else "see below",
+        "posterior": estimator.posterior.note if estimator.posterior.converged else "see below",
     }
     table = pd.DataFrame([fact for fact in facts.items() if fact[1]], columns=["part", "value"])
-    return Page(f"Fit of {headline(trained)}", [table], notes.about_fit(trained))
+    return Page(f"Fit of {headline(estimator)}", [table], notes.about_fit(estimator))
 
 
-def summarise(trained: Trained, level: float) -> Summary:
+def summarise(estimator: Estimator, level: float) -> Summary:
     """See `Fit.summary`."""
     check_level(level)
-    problem, posterior = trained.problem, trained.posterior
-    likelihood, fixed = problem.likelihood, _fixed(trained)
+    problem, posterior = estimator.problem, estimator.posterior
+    likelihood, fixed = problem.likelihood, _fixed(estimator)
     variables = parameters(problem, posterior.draws).values()
     draws = np.concatenate([np.atleast_3d(values) for _, values in variables], -1)
     flat = draws.reshape(-1, len(likelihood.names))
@@ -72,7 +72,7 @@ def summarise(trained: Trained, level: float) -> Summary:
     table = pd.DataFrame(
         {
             "parameter": likelihood.names,
-            "kind": [_kind(trained, p) for p in range(len(free))],
+            "kind": [_kind(estimator, p) for p in range(len(free))],
             "mean": flat.mean(0),
             "sd": flat.std(0, ddof=1) * free,
             "lower": lower,
@@ -83,28 +83,28 @@ def summarise(trained: Trained, level: float) -> Summary:
     if posterior.sample_stats:
         table = table.join(_mixing(draws, np.flatnonzero(free)))
         found += _mixing_notes(table)
-    found += notes.about_fit(trained)
+    found += notes.about_fit(estimator)
     found += [f"{name} is fixed at {value:g}." for name, value in fixed.items()]
     if problem.wiring.varying:
         found.append(
             "These are credible intervals for means over the fitted rows. For the population's "
             "means, and the debiased intervals to quote, use compare()."
         )
-    title = f"{headline(trained)}; posterior with {100 * level:g}% intervals"
+    title = f"{headline(estimator)}; posterior with {100 * level:g}% intervals"
     return Summary(title, table, tuple(dict.fromkeys(found)))
 
 
-def _fixed(trained: Trained) -> dict[str, float]:
-    likelihood = trained.problem.likelihood
-    terms = {likelihood.terms[p]: value for p, value in trained.problem.wiring.fixed.items()}
+def _fixed(estimator: Estimator) -> dict[str, float]:
+    likelihood = estimator.problem.likelihood
+    terms = {likelihood.terms[p]: value for p, value in estimator.problem.wiring.fixed.items()}
     return {**terms, **likelihood.model.fixed}
 
 
-def _kind(trained: Trained, position: int) -> str:
-    wiring = trained.problem.wiring
+def _kind(estimator: Estimator, position: int) -> str:
+    wiring = estimator.problem.wiring
     if position in wiring.fixed:
         return "fixed"
-    if position < len(trained.problem.likelihood.terms):
+    if position < len(estimator.problem.likelihood.terms):
         return "mean of θ(x)" if position in wiring.varying else "constant"
     return "typical value" if position in wiring.varying else "global"
 

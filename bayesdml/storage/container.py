@@ -6,19 +6,21 @@ import zlib
 from collections.abc import Mapping
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
 
 import numpy as np
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 
-FORMAT, VERSION = "bayesdml", 1
+from bayesdml.storage.tree import Document
+
+FORMAT, VERSION = "bayesdml", 2
 
 
-def write(path: Path, body: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> None:
-    """Replace `path` in one step, so that a failure leaves what was there. Arrays are C-ordered."""
+def write(path: Path, document: Document) -> None:
+    """Replace `path` in one step, so that a failure leaves what was there."""
     if not path.parent.is_dir():
         raise FileNotFoundError(f"Cannot save to '{path}': there is no folder '{path.parent}'.")
+    body, arrays = document
     text = json.dumps(body, separators=(",", ":"))
     header = {
         "format": FORMAT,
@@ -35,8 +37,8 @@ def write(path: Path, body: Mapping[str, Any], arrays: Mapping[str, np.ndarray])
         draft.replace(path)
 
 
-def read(path: Path) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-    """The body and the arrays, once the file is known to be ours, readable and whole."""
+def read(path: Path) -> tuple[int, Document]:
+    """The version and the contents, once the file is known to be ours, readable and whole."""
     if not path.is_file():
         raise FileNotFoundError(f"There is no file '{path}'.")
     try:
@@ -51,7 +53,7 @@ def read(path: Path) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     text = header.get("body", "")
     if header.get("checksum") != _checksum(text, arrays):
         raise ValueError(f"'{path}' is damaged: its contents have changed since it was saved.")
-    return json.loads(text), arrays
+    return int(header["version"]), Document(json.loads(text), arrays)
 
 
 def _check_origin(path: Path, header: Mapping[str, str]) -> None:

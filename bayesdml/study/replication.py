@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from bayesdml import fitting
-from bayesdml.results import Fit
-from bayesdml.runtime import child_seed
+from bayesdml._util.seeds import child_seed
+from bayesdml.api import fitting
+from bayesdml.api.results import Fit
 from bayesdml.study import scoring
 from bayesdml.study.record import Record
 from bayesdml.study.sample import Sample

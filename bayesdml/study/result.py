@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from bayesdml.display import Displayed, Page
+from bayesdml._util.display import Displayed, Page
 from bayesdml.study.plotting import plot_measure
 from bayesdml.study.record import Record, Row
 from bayesdml.study.summary import LABELS, summarise

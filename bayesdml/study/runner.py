@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from bayesdml import __version__
+from bayesdml._util.runtime import run_tasks, stage
+from bayesdml._util.version import VERSION
+from bayesdml.api.results import Fit
+from bayesdml.core.settings import check_level
 from bayesdml.estimand import Target
-from bayesdml.results import Fit
-from bayesdml.runtime import run_tasks, stage
-from bayesdml.settings import check_level
-from bayesdml.study import storage
 from bayesdml.study.fingerprint import fingerprint
+from bayesdml.study.folder import claim, read_records, read_settings, write_record
 from bayesdml.study.record import Record
 from bayesdml.study.replication import Generated, Measure, Plan, Resimulated, replicate
 from bayesdml.study.result import Study
@@ -61,14 +61,14 @@ def simulation_study(
 
     done: dict[int, Record] = {}
     if folder is not None:
-        storage.claim(Path(folder), _settings(plan, fit_options))
-        done = storage.read_records(Path(folder))
+        claim(Path(folder), _settings(plan, fit_options))
+        done = read_records(Path(folder))
     missing = [(plan, number) for number in range(replications) if number not in done]
     with stage("Replications", len(missing), progress) as advance:
         for record in run_tasks(replicate, missing, n_jobs):
             done[record.replication] = record
             if folder is not None:
-                storage.write_record(Path(folder), record)
+                write_record(Path(folder), record)
             advance()
 
     study = Study(tuple(done[number] for number in range(replications)), plan.level)
@@ -80,8 +80,8 @@ def simulation_study(
 
 def load_study(folder: str | os.PathLike[str]) -> Study:
     """The replications that a study, running or stopped, has stored in `folder` so far."""
-    level = storage.read_settings(Path(folder))["level"]
-    return Study(tuple(storage.read_records(Path(folder)).values()), level)
+    level = read_settings(Path(folder))["level"]
+    return Study(tuple(read_records(Path(folder)).values()), level)
 
 
 def _source(
@@ -107,7 +107,7 @@ def _settings(plan: Plan, fit_options: dict[str, Any]) -> dict[str, Any]:
     # The seed is fixed here so that a change of seed is not reported as a change of source.
     drawn = plan.source.sample(seed=0, replication=0)
     return {
-        "version": __version__,
+        "version": VERSION,
         "seed": plan.seed,
         "level": plan.level,
         "source": fingerprint(drawn),

@@ -6,18 +6,18 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from bayesdml.data.wording import listed
+from bayesdml._util.wording import listed
 from bayesdml.estimand import Estimand, Grid, Guard
 from bayesdml.targets import outcomes
 from bayesdml.targets.names import Wanted, as_target
-from bayesdml.targets.question import Fitted, question
+from bayesdml.targets.question import Context, question
 
 # A ratio has no bounded 95% confidence set when its divisor is closer to zero (Fieller's theorem).
 DIVISOR_MARGIN = 1.96
 
 
 @question
-def difference(fitted: Fitted, a: Wanted, b: Wanted) -> Estimand:
+def difference(fitted: Context, a: Wanted, b: Wanted) -> Estimand:
     """a − b, term by term. A target with one term pairs with every term of the other."""
     first, second = fitted.bind(as_target(a)), fitted.bind(as_target(b))
     both = _paired(fitted, first, second, "-", torch.sub)
@@ -27,7 +27,7 @@ def difference(fitted: Fitted, a: Wanted, b: Wanted) -> Estimand:
 
 
 @question
-def ratio(fitted: Fitted, a: Wanted, b: Wanted) -> Estimand:
+def ratio(fitted: Context, a: Wanted, b: Wanted) -> Estimand:
     """a / b, term by term. It is refused if b is within 1.96 standard errors of zero."""
     first, second = fitted.bind(as_target(a)), fitted.bind(as_target(b))
     both = _paired(fitted, first, second, "/", torch.div)
@@ -37,7 +37,7 @@ def ratio(fitted: Fitted, a: Wanted, b: Wanted) -> Estimand:
 
 
 @question
-def select(fitted: Fitted, target: Wanted, *terms: str) -> Estimand:
+def select(fitted: Context, target: Wanted, *terms: str) -> Estimand:
     """Some terms of a target."""
     whole = fitted.bind(as_target(target))
     if not terms or not set(terms) <= set(whole.terms) or len(set(terms)) < len(terms):
@@ -54,7 +54,7 @@ def select(fitted: Fitted, target: Wanted, *terms: str) -> Estimand:
 
 
 def _paired(
-    fitted: Fitted,
+    fitted: Context,
     first: Estimand,
     second: Estimand,
     sign: str,

@@ -3,8 +3,8 @@
 import numpy as np
 import pandas as pd
 
+from bayesdml._util.wording import listed, unknown_column
 from bayesdml.data import Dataset
-from bayesdml.data.wording import listed, unknown_column
 
 
 def covariate(data: Dataset, name: str) -> pd.Series:

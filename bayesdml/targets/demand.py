@@ -9,16 +9,16 @@ import torch
 from torch import Tensor
 from torch.nn.functional import softplus
 
-from bayesdml.data.wording import counted, listed
+from bayesdml._util.wording import counted, listed
 from bayesdml.estimand import Estimand, Guard, State
-from bayesdml.families import Rows
+from bayesdml.families import Loss, Rows
 from bayesdml.families.family import LOG_MEAN
 from bayesdml.families.numerics import ndtr, normal_log_pdf
 from bayesdml.targets import outcomes
 from bayesdml.targets.combine import DIVISOR_MARGIN
 from bayesdml.targets.effects import slope
 from bayesdml.targets.levers import Lever, lever, levers, require_free
-from bayesdml.targets.question import Fitted, finite_number, question
+from bayesdml.targets.question import Context, finite_number, question
 from bayesdml.targets.responses import Values, response
 
 _LOGARITHM = re.compile(r"(?:np\.|numpy\.)?log\(([^()]*)\)")
@@ -33,7 +33,7 @@ _AREAS: dict[str, Callable[[Tensor], Tensor]] = {
 
 @question
 def elasticity(
-    fitted: Fitted,
+    fitted: Context,
     t: float | None = None,
     *,
     term: str | None = None,
@@ -97,7 +97,7 @@ def elasticity(
 
 @question
 def willingness_to_pay(
-    fitted: Fitted, term: str | None = None, *, price: str | None = None
+    fitted: Context, term: str | None = None, *, price: str | None = None
 ) -> Estimand:
     """E[−β_term(X)/β_price(X)]: the rise in price that offsets one unit of `term`.
 
@@ -127,7 +127,7 @@ def willingness_to_pay(
 
 @question
 def consumer_surplus(
-    fitted: Fitted,
+    fitted: Context,
     t: Values | None = None,
     *,
     price: str | None = None,
@@ -178,7 +178,7 @@ def _check_relative_change(chosen: Lever, is_log: bool) -> None:
         )
 
 
-def _check_positive_mean(fitted: Fitted, t: Tensor | None, aggregate: bool) -> None:
+def _check_positive_mean(fitted: Context, t: Tensor | None, aggregate: bool) -> None:
     if fitted.problem.data.alternatives:
         return
     mean = fitted.state.mean(t)
@@ -191,11 +191,11 @@ def _check_positive_mean(fitted: Fitted, t: Tensor | None, aggregate: bool) -> N
         raise ValueError(f"Target 'elasticity' needs a positive mean outcome; it is {total:.3g}.")
 
 
-def _price_slope(fitted: Fitted, target: str, price: str | None) -> tuple[str, int, Guard]:
+def _price_slope(fitted: Context, target: str, price: str | None) -> tuple[str, int, Guard]:
     """The price's term, its position in θ, and the guard that its slope is not zero."""
     problem = fitted.problem
     terms, family = problem.data.terms, problem.likelihood.family
-    if family.theta_dim is not None:
+    if isinstance(family, Loss):
         raise ValueError(f"The loss '{family.name}' has no price slope. Use targets.custom.")
     if price is None:
         price = terms[0] if len(terms) == 1 else "price"

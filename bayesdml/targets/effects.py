@@ -3,16 +3,17 @@
 import torch
 from torch import Tensor
 
-from bayesdml.data.wording import listed
+from bayesdml._util.wording import listed
+from bayesdml.core.problem import Problem
 from bayesdml.estimand import Estimand, State
-from bayesdml.problem import Problem
+from bayesdml.families import Loss
 from bayesdml.targets import outcomes
 from bayesdml.targets.levers import Lever, lever, levers, require_free
-from bayesdml.targets.question import Fitted, finite_number, question
+from bayesdml.targets.question import Context, finite_number, question
 
 
 @question
-def slope(fitted: Fitted, term: str | None = None) -> Estimand:
+def slope(fitted: Context, term: str | None = None) -> Estimand:
     """E[β(X)] on the link scale, for every slope or for any one term of θ."""
     positions, terms, scale = _slopes(fitted.problem, term)
     return Estimand(
@@ -26,7 +27,7 @@ def slope(fitted: Fitted, term: str | None = None) -> Estimand:
 
 
 @question
-def overlap(fitted: Fitted, term: str | None = None) -> Estimand:
+def overlap(fitted: Context, term: str | None = None) -> Estimand:
     """E[w(X)β(X)]/E[w(X)] with w = 1/[Λ(X)⁻¹]ᵦᵦ, each row's information about its slope.
 
     For a normal outcome and a binary treatment w ∝ e(X)(1 − e(X)), the overlap weight. The
@@ -59,7 +60,7 @@ def overlap(fitted: Fitted, term: str | None = None) -> Estimand:
 
 
 @question
-def ate(fitted: Fitted, term: str | None = None, *, alternative: str | None = None) -> Estimand:
+def ate(fitted: Context, term: str | None = None, *, alternative: str | None = None) -> Estimand:
     """E[m(1, X) − m(0, X)] for the mean outcome m. Other treatments stay as observed."""
     chosen = levers(fitted.problem, "ate", term, alternative)
     return _contrasts("ate", chosen, [each.label for each in chosen], 1.0, 0.0)
@@ -67,7 +68,12 @@ def ate(fitted: Fitted, term: str | None = None, *, alternative: str | None = No
 
 @question
 def contrast(
-    fitted: Fitted, t1: float, t0: float, *, term: str | None = None, alternative: str | None = None
+    fitted: Context,
+    t1: float,
+    t0: float,
+    *,
+    term: str | None = None,
+    alternative: str | None = None,
 ) -> Estimand:
     """E[m(t1, X) − m(t0, X)] for the mean outcome m."""
     high, low = finite_number(t1, "t1"), finite_number(t0, "t0")
@@ -76,7 +82,7 @@ def contrast(
 
 
 @question
-def att(fitted: Fitted, term: str | None = None) -> Estimand:
+def att(fitted: Context, term: str | None = None) -> Estimand:
     """E[m(1, X) − m(0, X) | T = 1], the effect on the treated, for each two-valued treatment."""
     problem = fitted.problem
     if problem.data.alternatives:
@@ -108,7 +114,7 @@ def att(fitted: Fitted, term: str | None = None) -> Estimand:
 
 
 @question
-def ame(fitted: Fitted, term: str | None = None, *, alternative: str | None = None) -> Estimand:
+def ame(fitted: Context, term: str | None = None, *, alternative: str | None = None) -> Estimand:
     """E[∂m(T, X)/∂t] at the observed T. A two-valued treatment gets its discrete change."""
     problem = fitted.problem
     chosen = levers(problem, "ame", term, alternative)
@@ -148,7 +154,7 @@ def _slopes(problem: Problem, term: str | None) -> tuple[list[int], tuple[str, .
     positions = list(likelihood.slopes) if term is None else [likelihood.terms.index(term)]
     terms = tuple(likelihood.terms[position] for position in positions)
     family = likelihood.family
-    per_unit = family.theta_dim is None and positions[0] in likelihood.slopes
+    per_unit = not isinstance(family, Loss) and positions[0] in likelihood.slopes
     scale = family.link + (" per unit" if per_unit else "")
     further = [name for name in family.indices[1:] if any(t.startswith(f"{name}:") for t in terms)]
     if further and family.builtin and family.link != "log odds":

@@ -10,13 +10,13 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from bayesdml._util.wording import counted
 from bayesdml.data import Dataset
-from bayesdml.data.wording import counted
 from bayesdml.estimand import Estimand, Grid, State
 from bayesdml.targets import outcomes
 from bayesdml.targets.covariates import covariate, is_numeric, numeric_covariate, require_determined
 from bayesdml.targets.names import Wanted, as_target
-from bayesdml.targets.question import Fitted, finite_numbers, number_labels, question
+from bayesdml.targets.question import Context, finite_numbers, number_labels, question
 
 _MAX_NUMERIC_LEVELS, _MAX_GROUPS = 12, 60
 _MIN_ROWS, _MIN_CLUSTERS = 20, 5
@@ -46,7 +46,9 @@ def bins(column: str, cuts: int | Sequence[float] = 4) -> Bins:
 
 
 @question
-def groups(fitted: Fitted, target: Wanted, by: str | Bins, *, differences: bool = True) -> Estimand:
+def groups(
+    fitted: Context, target: Wanted, by: str | Bins, *, differences: bool = True
+) -> Estimand:
     """The target within each group, and each group less the first, with a simultaneous band."""
     codes, labels = _assign(fitted.problem.data, by)
     _check_sizes(fitted.problem.data, codes, labels)

@@ -8,10 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from bayesdml.data.design import Design
-from bayesdml.data.wording import listed
+from bayesdml._util.wording import listed
+from bayesdml.core.problem import Problem
+from bayesdml.data.terms import Encoding
 from bayesdml.estimand import State
-from bayesdml.problem import Problem
 
 
 @dataclass(frozen=True)
@@ -186,7 +186,7 @@ def _lever(problem: Problem, target: str, name: str, alternative: int | None) ->
             "names that column, as in targets.contrast(1, 0, term='t'). Otherwise use 'slope' or "
             "targets.custom."
         )
-    part = Design.of([design.features[column] for column in columns], design.factors)
+    part = Encoding.of([design.features[column] for column in columns], design.factors)
 
     def encode(values: Tensor) -> Tensor:
         flat = values.numpy(force=True).ravel()

@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from bayesdml.core.problem import Problem
 from bayesdml.estimand import State
-from bayesdml.problem import Problem
 from bayesdml.targets.levers import Lever
 
 

@@ -8,12 +8,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from bayesdml.data.wording import counted
+from bayesdml._util.wording import counted
 from bayesdml.estimand import Estimand, Grid, Guard, State
 from bayesdml.targets import outcomes
 from bayesdml.targets.levers import Lever, lever
 from bayesdml.targets.maximise import Interpolant, row_maximum
-from bayesdml.targets.question import Fitted, finite_number, finite_numbers, question
+from bayesdml.targets.question import Context, finite_number, finite_numbers, question
 from bayesdml.targets.responses import Values, settings
 
 _PROFIT = "profit per row"
@@ -21,7 +21,7 @@ _PROFIT = "profit per row"
 
 @question
 def profit(
-    fitted: Fitted,
+    fitted: Context,
     price: Values,
     cost: float = 0.0,
     *,
@@ -47,7 +47,7 @@ def profit(
 
 @question
 def best_price(
-    fitted: Fitted,
+    fitted: Context,
     cost: float = 0.0,
     bounds: tuple[float, float] | None = None,
     *,
@@ -88,7 +88,7 @@ def best_price(
 
 @question
 def personalised_prices(
-    fitted: Fitted,
+    fitted: Context,
     cost: float = 0.0,
     bounds: tuple[float, float] | None = None,
     *,
@@ -123,7 +123,7 @@ def personalised_prices(
 
 @question
 def policy_value(
-    fitted: Fitted,
+    fitted: Context,
     policy: Any,
     cost: float | None = None,
     *,

@@ -9,12 +9,12 @@ import torch
 from scipy.interpolate import BSpline
 from torch import Tensor
 
-from bayesdml.data.wording import listed
+from bayesdml._util.wording import listed
 from bayesdml.estimand import Estimand, Grid, State
 from bayesdml.targets import outcomes
 from bayesdml.targets.covariates import numeric_covariate, regressors, require_determined
 from bayesdml.targets.names import Wanted, as_target
-from bayesdml.targets.question import Fitted, finite_numbers, number_labels, question
+from bayesdml.targets.question import Context, finite_numbers, number_labels, question
 from bayesdml.targets.responses import Values
 
 _MAX_COLUMNS, _GRID_POINTS = 30, 20
@@ -22,7 +22,7 @@ _MAX_COLUMNS, _GRID_POINTS = 30, 20
 
 @question
 def projection(
-    fitted: Fitted, covariates: str | Sequence[str], target: Wanted = "slope"
+    fitted: Context, covariates: str | Sequence[str], target: Wanted = "slope"
 ) -> Estimand:
     """The best linear projection E[BBᵀ]⁻¹E[B·H] of each row's effect on B = (1, covariates)."""
     columns = {"Intercept": np.ones(fitted.problem.n)}
@@ -38,7 +38,7 @@ def projection(
 
 @question
 def effect_curve(
-    fitted: Fitted,
+    fitted: Context,
     covariate: str,
     target: Wanted = "slope",
     *,
@@ -79,7 +79,7 @@ def effect_curve(
     return replace(found, simultaneous=True, grid=places)
 
 
-def row_average(fitted: Fitted, target: Wanted, user: str) -> Estimand:
+def row_average(fitted: Context, target: Wanted, user: str) -> Estimand:
     """Bind a target that must be a plain mean of one value per row."""
     whole = fitted.bind(as_target(target))
     if whole.finish is not None:
@@ -91,7 +91,7 @@ def row_average(fitted: Fitted, target: Wanted, user: str) -> Estimand:
 
 
 def _regression(
-    fitted: Fitted,
+    fitted: Context,
     name: str,
     whole: Estimand,
     basis: np.ndarray,

@@ -10,9 +10,9 @@ from typing import Any, Concatenate, ParamSpec
 import numpy as np
 from torch import Tensor
 
-from bayesdml.data.wording import listed
+from bayesdml._util.wording import listed
+from bayesdml.core.problem import Problem
 from bayesdml.estimand import Estimand, State, Target
-from bayesdml.problem import Problem
 
 Arguments = ParamSpec("Arguments")
 
@@ -22,7 +22,7 @@ _PROBE_ROWS = 2_000
 
 
 @dataclass(frozen=True)
-class Fitted:
+class Context:
     """What a target may read when it binds: the two arguments of `Target.estimand`."""
 
     state: State
@@ -75,7 +75,7 @@ class Question(Target):
 
     def estimand(self, state: State, inverse_curvature: Tensor | None) -> Estimand:
         define = inspect.unwrap(self.factory)
-        return define(Fitted(state, inverse_curvature), *self.args, **self.kwargs)
+        return define(Context(state, inverse_curvature), *self.args, **self.kwargs)
 
     def __repr__(self) -> str:
         named = (f"{name}={_shown(value)}" for name, value in self.kwargs.items())
@@ -83,7 +83,7 @@ class Question(Target):
 
 
 def question(
-    define: Callable[Concatenate[Fitted, Arguments], Estimand],
+    define: Callable[Concatenate[Context, Arguments], Estimand],
 ) -> Callable[Arguments, Target]:
     """Replace `define(fitted, ...)` by a factory that takes the remaining arguments."""
     _, *parameters = inspect.signature(define).parameters.values()

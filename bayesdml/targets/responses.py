@@ -8,12 +8,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from bayesdml.core.problem import Problem
 from bayesdml.estimand import Estimand, Grid, State
 from bayesdml.families import Rows
-from bayesdml.problem import Problem
 from bayesdml.targets import outcomes
 from bayesdml.targets.levers import Lever, lever
-from bayesdml.targets.question import Fitted, finite_numbers, number_labels, question
+from bayesdml.targets.question import Context, finite_numbers, number_labels, question
 
 Values = float | Sequence[float] | np.ndarray
 
@@ -22,7 +22,7 @@ _GRID_POINTS = 20
 
 @question
 def mean_outcome(
-    fitted: Fitted,
+    fitted: Context,
     t: Values | None = None,
     *,
     term: str | None = None,
@@ -41,7 +41,7 @@ def mean_outcome(
 
 @question
 def dose_response(
-    fitted: Fitted,
+    fitted: Context,
     grid: Values | None = None,
     *,
     term: str | None = None,
@@ -59,7 +59,7 @@ def dose_response(
 
 
 @question
-def mean_index(fitted: Fitted, t: Values | None = None, *, term: str | None = None) -> Estimand:
+def mean_index(fitted: Context, t: Values | None = None, *, term: str | None = None) -> Estimand:
     """E[α(X) + β(X)·t] on the link scale. For `tobit` it is the mean latent outcome."""
     likelihood = _scalar_outcome(fitted.problem, "mean_index").likelihood
 
@@ -72,7 +72,7 @@ def mean_index(fitted: Fitted, t: Values | None = None, *, term: str | None = No
 
 @question
 def quantile(
-    fitted: Fitted, q: Values, t: Values | None = None, *, term: str | None = None
+    fitted: Context, q: Values, t: Values | None = None, *, term: str | None = None
 ) -> Estimand:
     """E[Q_q(Y | t, X)]: each row's conditional q quantile, averaged over the rows."""
     problem, levels = _scalar_outcome(fitted.problem, "quantile"), finite_numbers(q, "q")
@@ -84,7 +84,7 @@ def quantile(
 
 @question
 def exceedance(
-    fitted: Fitted, threshold: Values, t: Values | None = None, *, term: str | None = None
+    fitted: Context, threshold: Values, t: Values | None = None, *, term: str | None = None
 ) -> Estimand:
     """E[P(Y > threshold | t, X)]: the share of outcomes above the threshold."""
     problem = _scalar_outcome(fitted.problem, "exceedance")

@@ -6,9 +6,9 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from bayesdml.data.wording import unknown_column
+from bayesdml._util.wording import unknown_column
 from bayesdml.estimand import Estimand, State
-from bayesdml.targets.question import Fitted, question
+from bayesdml.targets.question import Context, question
 
 UserFunction = Callable[[Mapping[str, Tensor], Tensor, Mapping[str, Tensor]], Tensor]
 
@@ -49,7 +49,7 @@ class Columns(Mapping[str, Tensor]):
 
 @question
 def custom(
-    fitted: Fitted,
+    fitted: Context,
     function: UserFunction,
     *,
     name: str | None = None,
@@ -114,6 +114,6 @@ def custom(
     )
 
 
-def _first_rows(fitted: Fitted, count: int) -> State:
+def _first_rows(fitted: Context, count: int) -> State:
     state = fitted.rows(slice(0, count))
     return replace(state, phi=state.phi.clone().requires_grad_())

@@ -6,17 +6,17 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
+from bayesdml.core.problem import Problem
 from bayesdml.debias import Debiased
 from bayesdml.debias.sampling import contributions
-from bayesdml.problem import Problem
+from bayesdml.estimation import Estimator
 from bayesdml.report.plots import canvas
-from bayesdml.trained import Trained
 
 _NAMED_ROWS, _EXTREME_ROWS = 5, 300
 
 
-def overlap(trained: Trained, column: int, ax: Axes | None) -> Axes:
-    problem, law = trained.problem, trained.splits[0].law
+def overlap(estimator: Estimator, column: int, ax: Axes | None) -> Axes:
+    problem, law = estimator.problem, estimator.splits[0].law
     if law is None:
         raise ValueError(_no_covariates("overlap"))
     data, term = problem.data, problem.data.terms[column]
@@ -45,8 +45,8 @@ def overlap(trained: Trained, column: int, ax: Axes | None) -> Axes:
     )
 
 
-def curvature(trained: Trained, ax: Axes | None) -> Axes:
-    found = trained.splits[0].curvature
+def curvature(estimator: Estimator, ax: Axes | None) -> Axes:
+    found = estimator.splits[0].curvature
     if found is None:
         raise ValueError(_no_covariates("Λ(x)"))
     # Zero has no place on a log axis, so the first bin takes everything far below the floor.
@@ -79,15 +79,15 @@ def influence(problem: Problem, debiased: Debiased, column: int, ax: Axes | None
     return canvas.label(ax, title, f"position of the row{thinned}", f"ψ, {debiased.scale}")
 
 
-def elbo(trained: Trained, ax: Axes | None) -> Axes:
-    values = trained.posterior.elbo.cpu().numpy()
+def elbo(estimator: Estimator, ax: Axes | None) -> Axes:
+    values = estimator.posterior.elbo.cpu().numpy()
     if not len(values):
         raise ValueError("A NUTS fit has no ELBO. Use az.plot_trace(fit.idata) for its chains.")
     ax = canvas.axes(ax)
     ax.plot(np.arange(1, len(values) + 1), values)
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))
     ax.ticklabel_format(axis="y", useOffset=False)
-    title = trained.posterior.note.partition(".")[0]
+    title = estimator.posterior.note.partition(".")[0]
     return canvas.label(ax, title, "step", "ELBO, up to a constant")
 
 

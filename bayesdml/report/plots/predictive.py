@@ -5,35 +5,38 @@ from dataclasses import replace
 import numpy as np
 from matplotlib.axes import Axes
 
+from bayesdml._util.runtime import isolated
+from bayesdml._util.seeds import Stream, child_seed
+from bayesdml.analysis.draws import at_most
+from bayesdml.analysis.idata import posterior_outcomes, prior_draws
+from bayesdml.analysis.replication import censoring_times
+from bayesdml.core.problem import Problem
 from bayesdml.data import Dataset
-from bayesdml.draws import at_most
-from bayesdml.idata import posterior_outcomes, prior_draws
+from bayesdml.estimation import Estimator
 from bayesdml.inference import BayesianModel
-from bayesdml.problem import Problem
-from bayesdml.replication import censoring_times
 from bayesdml.report.plots import canvas
-from bayesdml.runtime import child_seed, isolated
-from bayesdml.trained import Trained
 
 _ROWS, _DATA_SETS, _BINS = 5_000, 60, 40
 
 
-def predictive(trained: Trained, prior: bool, ax: Axes | None) -> Axes:
-    problem, likelihood = trained.problem, trained.problem.likelihood
+def predictive(estimator: Estimator, prior: bool, ax: Axes | None) -> Axes:
+    problem, likelihood = estimator.problem, estimator.problem.likelihood
     if likelihood.quasi and (prior or not likelihood.family.mean_only):
         raise ValueError(
             f"Family '{likelihood.family.name}' is a quasi-likelihood, not a distribution of the "
             "outcome, so it simulates nothing to check. Use a full likelihood for this plot."
         )
     problem = replace(problem, data=problem.data.take(canvas.sample_rows(problem.n, _ROWS)))
-    data, seed = problem.data, child_seed(trained.settings.seed, 8)
+    data, seed = problem.data, child_seed(estimator.settings.seed, Stream.PREDICTIVE_PLOT)
     with isolated(seed):
         if likelihood.quasi or (likelihood.centre == "probability" and not prior):
-            return _means(canvas.axes(ax), trained, problem)
+            return _means(canvas.axes(ax), estimator, problem)
         if prior:
-            outcomes = prior_draws(BayesianModel(problem, trained.posterior.network), _DATA_SETS)[1]
+            outcomes = prior_draws(BayesianModel(problem, estimator.posterior.network), _DATA_SETS)[
+                1
+            ]
         else:
-            outcomes = posterior_outcomes(trained, problem, at_most(trained, _DATA_SETS))
+            outcomes = posterior_outcomes(estimator, problem, at_most(estimator, _DATA_SETS))
     if data.censored is not None:
         limits = censoring_times(data, outcomes.size, np.random.default_rng(seed))
         outcomes = np.minimum(outcomes, limits.reshape(outcomes.shape))
@@ -77,9 +80,9 @@ def _edges(y: np.ndarray, outcomes: np.ndarray) -> np.ndarray:
     return np.arange(low - 0.5, high + step, step)
 
 
-def _means(ax: Axes, trained: Trained, problem: Problem) -> Axes:
+def _means(ax: Axes, estimator: Estimator, problem: Problem) -> Axes:
     """For a quasi-likelihood, which claims only the mean, and a 0/1 outcome, which has no more."""
-    phi = trained.posterior.network(problem.inputs)
+    phi = estimator.posterior.network(problem.inputs)
     fitted, y = problem.likelihood.mean(phi, problem.rows).cpu().numpy(), problem.data.y
     groups = np.array_split(fitted.argsort(), np.clip(problem.n // 50, 1, 15))
     x, mean, se = np.transpose(

@@ -1,0 +1,1 @@
+"""Uses of a fit beyond its targets: predictions, ArviZ, refits, tests and bounds."""

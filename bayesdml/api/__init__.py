@@ -1,0 +1,1 @@
+"""What users call and hold: `fit`, `Fit`, `compare` and `load`."""

@@ -1,0 +1,162 @@
+"""`fit`: from the user's arguments to a fitted model."""
+
+import inspect
+import warnings
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import torch
+
+from bayesdml import families
+from bayesdml._util.runtime import isolated
+from bayesdml._util.seeds import Stream, child_seed
+from bayesdml.api.results import Fit
+from bayesdml.core.problem import pose
+from bayesdml.core.settings import Settings, resolve_device
+from bayesdml.core.sufficiency import check_size
+from bayesdml.data import prepare
+from bayesdml.data.tables import frame_table
+from bayesdml.estimation import train_all
+from bayesdml.families import Family
+from bayesdml.network import Architecture, check_architecture
+from bayesdml.nuisance import default_folds, default_repeats, known_law
+
+
+def fit(
+    formula: str | None = None,
+    data: Any = None,
+    *,
+    y: Any = None,
+    t: Any = None,
+    x: Any = None,
+    family: str | Family | Callable[..., Any] | None = None,
+    loss: Callable[..., torch.Tensor] | None = None,
+    theta_dim: int | None = None,
+    method: str = "svi",
+    priors: Mapping[str, Any] | None = None,
+    varying: Mapping[str, str] | None = None,
+    cluster: Any = None,
+    weights: Any = None,
+    offset: Any = None,
+    censored: Any = None,
+    trials: Any = None,
+    case: Any = None,
+    alternative: Any = None,
+    available: Any = None,
+    base: Any = None,
+    treatment: Any = None,
+    functions: Mapping[str, Callable[..., Any]] | None = None,
+    missing: str = "raise",
+    folds: int | None = None,
+    repeats: int | None = None,
+    split: str = "two-way",
+    chains: int = 4,
+    draws: int = 500,
+    warmup: int = 50,
+    network: Architecture | None = None,
+    n_jobs: int = 1,
+    device: str | torch.device = "cpu",
+    seed: int = 0,
+    progress: bool = True,
+) -> Fit:
+    """Fit a likelihood whose parameters θ(X) come from a Bayesian neural network.
+
+    Args:
+        formula: "outcome ~ treatments | covariates". "." is every other column. With no bar the
+            coefficients are constant.
+        data: A pandas, polars or Arrow table.
+        y: The outcome (n,), in place of a formula.
+        t: The treatments (n,) or (n, D); for a choice, attributes (n, J, K).
+        x: The covariates (n, d).
+        family: A name, an object from `bayesdml.families`, or a Pyro function. "normal" if neither
+            it nor `loss` is given.
+        loss: A twice-differentiable ℓ(y, t, θ) in torch, in place of a family.
+        theta_dim: The number of parameters of `loss`.
+        method: "svi" or "nuts".
+        priors: By parameter name, a distribution in the data's units or a number that fixes it. A
+            prior on a term of θ(X) is on its mean over the rows.
+        varying: By parameter name, its own covariates as a formula; "1" holds it constant.
+        cluster: A column name or array. Folds, errors and the bootstrap keep clusters whole.
+        weights: Sampling weights, as a column name or array.
+        offset: Added to the index, such as a log exposure.
+        censored: True where a duration is only known to exceed its value.
+        trials: The number of trials, for "binomial".
+        case: The column that identifies each decision in long-format choice data.
+        alternative: The column that names each row's alternative.
+        available: Which alternatives could be chosen.
+        base: The alternative whose intercept is zero.
+        treatment: T's known law: the probability that a 0/1 treatment is 1 (a number, column name
+            or array), a torch distribution, or a function from the data's columns to either.
+        functions: Your own functions that the formula calls, by name. Without it they are looked
+            up where `fit` is called.
+        missing: "raise", or "drop" to leave out incomplete rows and report it.
+        folds: Cross-fitting folds. The default is 5, 3 from 10,000 rows and 2 from 50,000.
+        repeats: Splits to average over. The default is 3, 2 from 1,000 rows and 1 from 2,000.
+        split: "two-way" trains θ and Λ on the same folds; "three-way" on separate ones.
+        chains: NUTS chains. SVI's independent draws are arranged in as many.
+        draws: Posterior draws per chain.
+        warmup: NUTS iterations per chain that are discarded.
+        network: Adds a dense network to the grown units: a width, a sequence of widths, or a
+            torch module from standardised covariates (n, d) to features (n, k).
+        n_jobs: joblib workers for chains and repeats. Results do not depend on it.
+        device: "cpu" or "cuda".
+        seed: The same seed gives the same fit.
+        progress: Show a bar for each stage.
+    """
+    chosen = _family(family, loss, theta_dim)
+    where = resolve_device(device)
+    caller = inspect.currentframe().f_back  # type: ignore[union-attr]
+    assert caller is not None
+    dataset = prepare(
+        formula,
+        data,
+        y=y,
+        t=t,
+        x=x,
+        varying=varying,
+        cluster=cluster,
+        weights=weights,
+        offset=offset,
+        censored=censored,
+        trials=trials,
+        case=case,
+        alternative=alternative,
+        available=available,
+        base=base,
+        choice=chosen.choice,
+        missing=missing,
+        context={**caller.f_globals, **caller.f_locals, **(functions or {})},
+    )
+    n = len(dataset.y)
+    folds = default_folds(n) if folds is None else folds
+    repeats = default_repeats(n) if repeats is None else repeats
+    method = method.strip().lower() if isinstance(method, str) else method
+    settings = Settings(method, seed, folds, repeats, split, chains, draws, warmup, n_jobs)
+    if isinstance(treatment, str) and data is not None:
+        treatment = frame_table(data).column(treatment)
+    with isolated(child_seed(settings.seed, Stream.TRAINING)):
+        problem = pose(dataset, chosen, priors or {}, where)
+        neural = bool(problem.wiring.varying)
+        check_size(dataset, len(problem.likelihood.names), folds if neural else None)
+        if network is not None:
+            if not neural:
+                raise ValueError("network= needs covariates, but every coefficient is constant.")
+            widest = max(problem.wiring.allowed, key=len)
+            check_architecture(network, sum(not problem.wiring.heavy[i] for i in widest))
+        known = None if treatment is None else known_law(treatment, problem)
+        result = Fit(train_all(problem, settings, network, known, progress))
+    if not result.converged:
+        warnings.warn(result.convergence_note, RuntimeWarning, stacklevel=2)
+    return result
+
+
+def _family(family: Any, loss: Any, theta_dim: int | None) -> Family:
+    if loss is None:
+        if theta_dim is not None:
+            raise ValueError("theta_dim= goes with loss=; a family sets its own parameters.")
+        return families.resolve("normal" if family is None else family)
+    if family is not None:
+        raise ValueError("Pass family= or loss=, not both.")
+    if theta_dim is None:
+        raise ValueError("loss= needs theta_dim=, the number of parameters that it takes.")
+    return families.from_loss(loss, theta_dim)

@@ -1,0 +1,244 @@
+"""`Fit`: what users hold, and every question that they can ask of it."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from os import PathLike
+from typing import Any
+
+import pandas as pd
+import torch
+
+from bayesdml import storage, targets
+from bayesdml._util.display import Displayed, Page
+from bayesdml.analysis import idata, prediction, replication
+from bayesdml.analysis.heterogeneity import HeterogeneityTest, heterogeneity_test
+from bayesdml.analysis.sensitivity import Sensitivity, sensitivity
+from bayesdml.core.settings import resolve_device
+from bayesdml.debias import Debiased
+from bayesdml.estimand import Target
+from bayesdml.estimation import Estimator
+from bayesdml.inference import BayesianModel
+from bayesdml.report import Plots, Report, Summary, describe, section, summarise
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Fit(Displayed):
+    """A fitted model. It never changes, and no question retrains it."""
+
+    estimator: Estimator
+
+    def compare(self, *wanted: str | Target, by: Any = None, level: float = 0.95) -> Report:
+        """The `posterior`, `debiased` and `corrected` intervals of each target; "slope" if none."""
+        return Report((section(None, self.estimator, wanted, by, level),))
+
+    def debias(
+        self, target: str | Target = "slope", *, by: Any = None, level: float = 0.95
+    ) -> Debiased:
+        """The influence-function estimate, with ψ, Λ and diagnostics."""
+        return self.estimator.debias(targets.resolve(target, by), level)
+
+    def heterogeneity_test(
+        self, target: str | Target = "slope", *, covariates: str | Sequence[str] | None = None
+    ) -> HeterogeneityTest:
+        """Test that the effect is the same at all values of `covariates`; by default, of all."""
+        return heterogeneity_test(self.estimator, target, covariates)
+
+    def sensitivity(
+        self,
+        target: str | Target = "slope",
+        *,
+        by: Any = None,
+        cf_y: float = 0.03,
+        cf_d: float = 0.03,
+        rho: float = 1.0,
+        level: float = 0.95,
+        null: float = 0.0,
+    ) -> Sensitivity:
+        """Bounds on the debiased estimate under an omitted confounder, and robustness values.
+
+        Args:
+            target: A target that is linear in the mean outcome.
+            by: Groups, as in `compare`.
+            cf_y: The share of the outcome's residual variance that the confounder explains.
+            cf_d: The share of the Riesz representer's variance that it adds. With a constant
+                slope, the share of the treatment's residual variance that it explains.
+            rho: The correlation of its two effects; ±1 is the worst case.
+            level: Of each one-sided confidence limit.
+            null: The value that the robustness values refer to.
+        """
+        return sensitivity(
+            self.estimator, targets.resolve(target, by), cf_y, cf_d, rho, level, null
+        )
+
+    def summary(self, level: float = 0.95) -> Summary:
+        """The posterior of mean θ and of the globals; for NUTS, with R-hat and ESS."""
+        return summarise(self.estimator, level)
+
+    def theta(
+        self,
+        new_data: Any = None,
+        *,
+        x: Any = None,
+        interval: bool = False,
+        level: float = 0.95,
+        draws: bool | int = False,
+    ) -> pd.DataFrame:
+        """The posterior mean of θ(x), with the input's index and a column per term.
+
+        A global that `varying=` gave covariates has a column too.
+
+        Args:
+            new_data: A table with the covariates. The default is the fitted rows.
+            x: The covariates as an array, in place of `new_data`.
+            interval: Give each term the columns "estimate", "lower" and "upper".
+            level: Of that credible interval.
+            draws: Give each term a column per draw: all draws if True, or this many.
+        """
+        return prediction.theta(self.estimator, new_data, x, draws, interval, level)
+
+    def predict(
+        self,
+        new_data: Any = None,
+        *,
+        t: Any = None,
+        x: Any = None,
+        offset: Any = None,
+        trials: Any = None,
+        available: Any = None,
+        interval: prediction.Interval | None = None,
+        level: float = 0.95,
+        quantiles: Sequence[float] = (),
+        draws: bool | int = False,
+    ) -> pd.Series | pd.DataFrame:
+        """The mean outcome at the posterior mean of θ(x), with the input's index.
+
+        It is a Series, or a column of shares per alternative for a choice. With `interval` or
+        `quantiles` it is the column "estimate" of a table.
+
+        Args:
+            new_data: A table with the treatments and covariates. The default is the fitted rows.
+            t: The treatments as a number or an array, which replace the table's.
+            x: The covariates as an array, in place of `new_data`.
+            offset: Needed if the fit had one and `new_data` lacks its column.
+            trials: Likewise.
+            available: Which alternatives can be chosen.
+            interval: Add "lower" and "upper": "credible" for the mean outcome, or "predictive"
+                for a new outcome.
+            level: Of that interval.
+            quantiles: Add these quantiles of a new outcome, as columns such as "q0.9".
+            draws: Give a column per draw of the mean outcome: all draws if True, or this many.
+        """
+        given = {"t": t, "x": x, "offset": offset, "trials": trials, "available": available}
+        return prediction.predict(
+            self.estimator, new_data, given, interval, level, quantiles, draws
+        )
+
+    def simulate(self, seed: int = 0) -> pd.Series:
+        """A new outcome for each fitted row, drawn at the posterior mean. Durations run in full."""
+        return replication.simulate(self.estimator, seed)
+
+    def replicate(self, seed: int) -> "Fit":
+        """Refit with the same settings to resampled rows or clusters, with simulated outcomes."""
+        return Fit(replication.replicate(self.estimator, seed))
+
+    def plug_in(self, *wanted: str | Target, by: Any = None) -> Mapping[tuple[str, str], float]:
+        """By (target, term), the value at the posterior mean: the truth for `replicate`."""
+        parts = (replication.plug_in(self.estimator, t) for t in _resolved(wanted or ["slope"], by))
+        return {key: value for part in parts for key, value in part.items()}
+
+    @property
+    def plot(self) -> Plots:
+        """The plots, such as `fit.plot.effects()` and `fit.plot.overlap()`."""
+        return Plots(self.estimator)
+
+    @property
+    def idata(self) -> Any:
+        """A new ArviZ object with `posterior`, `observed_data` and, for NUTS, `sample_stats`."""
+        return self.to_idata()
+
+    def to_idata(
+        self,
+        *wanted: str | Target,
+        by: Any = None,
+        log_likelihood: bool = False,
+        posterior_predictive: bool = False,
+        prior: bool = False,
+    ) -> Any:
+        """`idata` with more in it.
+
+        Args:
+            wanted: Targets. Each one's mean over the fitted rows, draw by draw, joins `posterior`,
+                and its corrected draws form the group `corrected`.
+            by: Groups for the targets, as in `compare`.
+            log_likelihood: Add each row's log-likelihood, for `az.loo`.
+            posterior_predictive: Add an outcome for each draw and row.
+            prior: Add the groups `prior` and `prior_predictive`.
+        """
+        return idata.to_idata(
+            self.estimator, _resolved(wanted, by), log_likelihood, posterior_predictive, prior
+        )
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write the fit, with its training data, to one file that `bayesdml.load` reads."""
+        storage.save(self.estimator, path)
+
+    @property
+    def model(self) -> BayesianModel:
+        """The whole Pyro model, for `pyro.render_model` or `Predictive`."""
+        return BayesianModel(self.estimator.problem, self.estimator.posterior.network)
+
+    @property
+    def converged(self) -> bool:
+        """SVI came to rest, or NUTS had no divergence."""
+        return self.estimator.posterior.converged
+
+    @property
+    def convergence_note(self) -> str:
+        return self.estimator.posterior.note
+
+    def _page(self) -> Page:
+        return describe(self.estimator)
+
+
+def compare(
+    fits: Mapping[str, Fit], *wanted: str | Target, by: Any = None, level: float = 0.95
+) -> Report:
+    """`Fit.compare` for several fits, by name, in one report. Its `loo()` ranks them."""
+    example = "such as {'logit': first, 'probit': second}"
+    if not isinstance(fits, Mapping):
+        raise TypeError(f"compare takes fits by name, {example}; got {type(fits).__name__}.")
+    if not fits:
+        raise ValueError(f"compare takes fits by name, {example}; got none.")
+    for name, fit in fits.items():
+        if not (name and isinstance(name, str) and isinstance(fit, Fit)):
+            raise TypeError(
+                f"compare takes fits by name, {example}; got {name!r}: {type(fit).__name__}."
+            )
+    return Report(tuple(section(name, f.estimator, wanted, by, level) for name, f in fits.items()))
+
+
+def load(
+    path: str | PathLike[str],
+    *,
+    family: Any = None,
+    loss: Callable[..., torch.Tensor] | None = None,
+    network: torch.nn.Module | None = None,
+    functions: Mapping[str, Callable[..., Any]] | None = None,
+    device: str | torch.device = "cpu",
+) -> Fit:
+    """Reopen a saved fit. The file holds no code, so pass any of your own again.
+
+    Args:
+        path: A file written by `Fit.save`.
+        family: Your own family, if the fit used one.
+        loss: Likewise.
+        network: Likewise, for a torch module.
+        functions: Your own functions that the formula calls, by name.
+        device: "cpu" or "cuda".
+    """
+    given = storage.Given(family, loss, network, resolve_device(device))
+    return Fit(storage.load(path, given, functions or {}))
+
+
+def _resolved(wanted: Sequence[str | Target], by: Any) -> list[Target]:
+    return [targets.resolve(target, by) for target in wanted]

@@ -1,0 +1,1 @@
+"""A data set joined to a family, and the settings under which it is fitted."""

@@ -1,0 +1,173 @@
+"""Propose hidden units for one parameter, from the gradient that the present network leaves.
+
+A candidate is a shape (line, curve, kink, step) of a source, times a parent. Sources are inputs,
+learnt directions and the fitted function itself, as in cascade correlation (Fahlman and Lebiere
+1990); parents are 1, inputs and fitted parts, as in MARS (Friedman 1991).
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from bayesdml.network.groups import Group, input_unit, score_without
+from bayesdml.network.keys import Key, Product, Shared
+from bayesdml.network.search.gains import best, log_bayes_factor
+from bayesdml.network.search.polynomials import Polynomials
+from bayesdml.network.search.ridges import propose_ridges
+from bayesdml.network.search.shapes import Source, propose_shapes, to_bins
+from bayesdml.network.units import Activations, Unit
+
+# Arbitrary budgets, which keep a round's time free of the number of inputs. What a round leaves
+# out, the next one can propose.
+_MAX_PARENTS, _MAX_PARTNERS, _MAX_PAIR_INPUTS, _MAX_BENT_PRODUCTS = 8, 12, 64, 3
+_NEW_LINES, _NEW_PAIRS = 12, 8
+# Log prior odds against bending a fitted part. The whole fit costs more, since it was chosen to
+# follow these outcomes.
+_CASCADE_COST, _BENT_PRODUCT_COST = 4.5, 2.0
+
+
+class Search:
+    """The candidates open to a parameter that may read the inputs `allowed`."""
+
+    def __init__(
+        self,
+        activations: Activations,
+        allowed: Sequence[int],
+        curved: Sequence[bool],
+        heavy: Sequence[bool],
+    ) -> None:
+        self.activations = activations
+        self.allowed = list(allowed)
+        self.tame = [i for i in allowed if not heavy[i]]
+        self.curved = [i for i in allowed if curved[i]]
+        self.dense = input_unit(self.tame)
+        self._polynomials = Polynomials(activations, self.tame, self.curved)
+        self._singles: dict[int, Unit] = {}
+        self._lines = activations.inputs[self.allowed]
+        self._bins = to_bins(activations.inputs[self.curved])
+        self._main_cost = 0.5 * math.log(len(self.tame))
+
+    def single(self, position: int) -> Unit:
+        if position not in self._singles:
+            self._singles[position] = input_unit([position])
+        return self._singles[position]
+
+    def propose(self, present: Sequence[Group], score: Tensor, spread: Tensor) -> list[Group]:
+        """New groups, given each row's gradient and that gradient's variance, both (n,)."""
+        activations, taken = self.activations, {group.key for group in present}
+        # A unit with many weights under one scale hides the few of them that deserve their own.
+        shared = [group for group in present if group.key in (Shared.LINES, Shared.PRODUCTS)]
+        bare = score_without(shared, activations, score, spread)
+        found, interest = self._linear(bare, spread, taken)
+        parents = self._parents(present)
+        pairs, partners = self._pairs(parents, bare, spread, taken, interest)
+        found += pairs
+
+        # An input in use probably bends; any other pays for the search among them.
+        active = {i for group in (*present, *found) for i in group.inputs}
+        unused = 1.0 + 2 * self._main_cost
+        sources = [Source(self.single(i), i, (i,), unused * (i not in active)) for i in self.curved]
+        cascade = self._cascade(present)
+        bins = torch.cat([self._bins, *(to_bins(activations[each.unit]) for each in cascade)])
+        found += propose_shapes(activations, [None], sources + cascade, bins, score, spread, taken)
+
+        rank = {position: i for i, position in enumerate(self.curved)}
+        chosen = [rank[i] for i in partners if i in rank][:_MAX_PARTNERS]
+        if parents and chosen:
+            near = [sources[i]._replace(cost=2.0 + unused) for i in chosen]
+            bins = self._bins[chosen]
+            found += propose_shapes(activations, parents, near, bins, score, spread, taken)
+        found += self._polynomials.propose(score, spread, taken)
+        strongest = sorted(present, key=lambda group: -group.variance)
+        tame = set(self.tame)
+        used = (i for group in strongest for i in group.inputs)
+        ranked = [i for i in dict.fromkeys([*used, *partners]) if i in tame]
+        return found + propose_ridges(activations, ranked, present, score, spread)
+
+    def _linear(self, score: Tensor, spread: Tensor, taken: set[Key]) -> tuple[list[Group], Tensor]:
+        """Single inputs, and all inputs under one shared scale for many weak effects."""
+        pull, noise = self._lines @ score, self._lines.square() @ spread
+        gain, variance = log_bayes_factor(pull[:, None], noise[:, None])
+        cost = 1.0 + 2 * self._main_cost
+        found = [
+            Group(self.single(i), i, cost, float(variance[k]), (i,))
+            for k in best(gain, cost, _NEW_LINES)
+            if (i := self.allowed[k]) not in taken
+        ]
+        # Inputs just proposed alone must not make the whole layer look worthwhile.
+        strong = {group.key for group in found} | taken
+        tame = set(self.tame) - strong
+        weak = [k for k, i in enumerate(self.allowed) if i in tame]
+        if Shared.LINES not in taken and len(weak) > 1:
+            shared, scale = log_bayes_factor(pull[weak], noise[weak])
+            if shared > 0:
+                found.append(Group(self.dense, Shared.LINES, 0.0, float(scale)))
+        return found, gain
+
+    def _parents(self, present: Sequence[Group]) -> list[Group]:
+        """The strongest fitted parts and the inputs behind them, standardised."""
+        parents: dict[Key, Group] = {}
+        for group in sorted(present, key=lambda group: -group.variance):
+            if not isinstance(group.key, int) and len(group.inputs) < 3:
+                parents[group.key] = replace(group, unit=self._standardised([group]))
+            for i in set(group.inputs) & set(self.tame):
+                parents.setdefault(i, Group(self.single(i), i, 0.0, 0.0, (i,)))
+            if len(parents) >= _MAX_PARENTS:
+                break
+        return list(parents.values())
+
+    def _pairs(
+        self,
+        parents: list[Group],
+        score: Tensor,
+        spread: Tensor,
+        taken: set[Key],
+        interest: Tensor,
+    ) -> tuple[list[Group], list[int]]:
+        """Products with one input, and the inputs ranked by their promise as partners."""
+        tame = set(self.tame)
+        ranked = [self.allowed[k] for k in interest.argsort(descending=True).tolist()]
+        active = {parent.key for parent in parents}
+        others = [i for i in ranked if i in tame and i not in active][:_MAX_PAIR_INPUTS]
+        left = parents + [Group(self.single(i), i, 0.0, 0.0, (i,)) for i in others]
+        factors = torch.cat(
+            [*(self.activations[each.unit] for each in parents), self.activations.inputs[others]]
+        )
+        right = self.activations[self.dense]
+        pull, noise = (factors * score) @ right.T, (factors.square() * spread) @ right.square().T
+        gain, variance = log_bayes_factor(pull[..., None], noise[..., None])
+        cost = 2.0 + 3 * self._main_cost
+        found: list[Group] = []
+        for flat in best(gain.flatten(), cost, 4 * _NEW_PAIRS):
+            row, column = divmod(flat, len(self.tame))
+            parent, i = left[row], self.tame[column]
+            key = Product(frozenset([parent.key, i]))
+            if i not in parent.inputs and key not in taken and len(found) < _NEW_PAIRS:
+                taken.add(key)
+                unit = Unit("product", (parent.unit, self.single(i)))
+                found.append(
+                    Group(unit, key, cost, float(variance[row, column]), (*parent.inputs, i))
+                )
+        involved = [i for parent in parents for i in parent.inputs]
+        promising = [self.tame[k] for k in gain.amax(0).argsort(descending=True).tolist()]
+        return found, list(dict.fromkeys(involved + promising))
+
+    def _cascade(self, present: Sequence[Group]) -> list[Source]:
+        """The fitted function, once it is more than one unit of named inputs, and its products."""
+        products = [group for group in present if isinstance(group.key, Product)]
+        products.sort(key=lambda group: -group.variance)
+        sources = [
+            Source(self._standardised([group]), group.key, group.inputs, _BENT_PRODUCT_COST)
+            for group in products[:_MAX_BENT_PRODUCTS]
+        ]
+        if len(present) > 1 or (present and not present[0].inputs):
+            unit = self._standardised(present)
+            sources.append(Source(unit, unit, (), _CASCADE_COST))
+        return sources
+
+    def _standardised(self, groups: Sequence[Group]) -> Unit:
+        weights = [group.weights for group in groups if group.weights is not None]
+        return self.activations.standardised(tuple(g.unit for g in groups), torch.cat(weights))

@@ -1,0 +1,42 @@
+"""The information about the parameters that do not vary with the covariates."""
+
+import torch
+from torch import Tensor
+
+from bayesdml.core.problem import Problem
+from bayesdml.nuisance.curvature import Curvature
+
+
+def profiled_information(problem: Problem, curvature: Curvature, hessian: Tensor) -> Tensor:
+    """The constants' information (C, C), along the path on which θ(x) adapts to each of them."""
+    wiring = problem.wiring
+    path = hessian.new_zeros(*hessian.shape[:2], len(wiring.constant))
+    path[:, wiring.varying] = -curvature.coupling
+    path[:, wiring.constant] = torch.eye(len(wiring.constant)).to(hessian)
+    weighted = (path * problem.weights[:, None, None]).flatten(0, 1)
+    return weighted.T @ (hessian @ path).flatten(0, 1) / problem.n
+
+
+def invert_information(problem: Problem, information: Tensor) -> Tensor:
+    """The inverse. A global that the data leave open is held where it is; θ may not be."""
+    free, likelihood = problem.wiring.constant, problem.likelihood
+    scale = information.diagonal().abs().clamp(min=1e-300).rsqrt()
+    scaled = information * scale * scale[:, None]
+
+    def definite(among: list[int]) -> bool:
+        return not among or bool(torch.linalg.eigvalsh(scaled[among][:, among])[0] > 1e-11)
+
+    kept = [i for i, p in enumerate(free) if p < len(likelihood.terms)]
+    if not definite(kept):
+        names = ", ".join(likelihood.names[free[i]] for i in kept)
+        raise ValueError(
+            f"Λ is singular, so the data do not identify {names} separately. Look for terms that "
+            "repeat each other, or that predict the outcome perfectly."
+        )
+    for i in range(len(kept), len(free)):
+        if definite([*kept, i]):
+            kept.append(i)
+    at = torch.tensor(kept, dtype=torch.long, device=scale.device)
+    inverse = torch.zeros_like(scaled)
+    inverse[at[:, None], at] = torch.linalg.inv(scaled[at][:, at])
+    return (inverse * scale * scale[:, None]).contiguous()

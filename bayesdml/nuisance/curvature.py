@@ -1,0 +1,102 @@
+"""Λ(x) = E[ℓ_θθ | X = x]: built from the treatment's law, regularised, and inverted."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from bayesdml._util.runtime import chunks, make_contiguous
+from bayesdml.core.problem import Problem
+from bayesdml.nuisance.law import TreatmentLaw
+
+
+@dataclass(frozen=True)
+class Curvature:
+    """Λ over the V varying parameters, and its link to the C constant ones.
+
+    Attributes:
+        raw: Λ as built, (n, V, V).
+        inverse: The inverse in use, after the floor and any learnt correction, (n, V, V).
+        whitener: W with W Λ̄ Wᵀ = I for a typical row's Λ̄, (V, V).
+        coupling: B = Λ⁻¹ Λ_θγ, (n, V, C).
+        learnt: Whether `inverse` carries a correction learnt from the observed Hessians.
+    """
+
+    raw: Tensor
+    inverse: Tensor
+    whitener: Tensor
+    coupling: Tensor
+    learnt: bool = False
+
+    def __post_init__(self) -> None:
+        make_contiguous(self)
+
+    @cached_property
+    def eigenvalues(self) -> Tensor:
+        """Of W Λ Wᵀ, ascending, (n, V). They do not depend on the data's units."""
+        return torch.linalg.eigvalsh(self.whitener @ self.raw @ self.whitener.T)
+
+    @property
+    def floor(self) -> float:
+        """Eigenvalues below it are raised to it."""
+        return _floor(len(self.raw))
+
+
+def _floor(n: int) -> float:
+    return 1 / math.sqrt(n)
+
+
+def expected_hessians(problem: Problem, phi: Tensor, law: TreatmentLaw, seed: int) -> Tensor | None:
+    """The Fisher information averaged over T's law, varying rows only: (n, V, P).
+
+    None for a loss whose Hessian depends on y, which has no law to be averaged over.
+    """
+    likelihood, rows, varying = problem.likelihood, problem.rows, problem.wiring.varying
+    residuals = likelihood.residuals(phi, rows)
+    parts = []
+    for part in chunks(problem.n, law.size * phi.shape[1] ** 2 // 2):
+        nodes, mass = law.nodes(rows, part)
+        information = likelihood.information(phi[part], nodes, seed, rows, residuals)
+        if information is None:
+            return None
+        parts.append((information[..., varying, :] * mass[..., None, None]).sum(0))
+    return torch.cat(parts)
+
+
+def regularise(problem: Problem, expected: Tensor) -> Curvature:
+    """Invert Λ with its eigenvalues floored at 1/√n of a typical row's.
+
+    The floor is free of T's units and vanishes with n, as does the bias that it leaves.
+    """
+    wiring = problem.wiring
+    raw = expected[:, :, wiring.varying]
+    names = ", ".join(problem.likelihood.names[p] for p in wiring.varying)
+    if not raw.isfinite().all():
+        count = int((~raw.isfinite()).flatten(1).any(1).sum())
+        raise ValueError(f"Λ is not finite in {count} rows: the loss overflows in {names}.")
+    typical = raw.mean(0)
+    for _ in range(2):
+        whitener = _whitener(typical, names)
+        size = (whitener.T @ whitener * raw).sum((1, 2)) / len(typical)
+        # Under a log link a few rows can dominate the mean, so they are capped and it is retaken.
+        cap = 4 * size.median()
+        typical = (raw * (cap / size.clamp(min=cap))[:, None, None]).mean(0)
+    values, vectors = torch.linalg.eigh(whitener @ raw @ whitener.T)
+    axes = whitener.T @ vectors
+    inverse = axes / values.clamp(min=_floor(problem.n))[:, None] @ axes.mT
+    return Curvature(raw, inverse, whitener, inverse @ expected[:, :, wiring.constant])
+
+
+def _whitener(matrix: Tensor, names: str) -> Tensor:
+    scale = matrix.diagonal().rsqrt()
+    correlation = (matrix * scale * scale[:, None]).nan_to_num(0.0, 0.0, 0.0)
+    values, vectors = torch.linalg.eigh(correlation)
+    if values[0] < 1e-10:
+        raise ValueError(
+            f"Λ is singular, so the data do not identify {names} separately. A treatment may be "
+            "determined by the others, or a loss may depend on two parameters only through one "
+            "combination of them."
+        )
+    return (vectors * values.rsqrt()).T * scale

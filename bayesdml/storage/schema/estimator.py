@@ -1,0 +1,86 @@
+"""Schema of a whole fit, and the check on code that is passed in again."""
+
+import numpy as np
+import torch
+
+from bayesdml.core.problem import Problem
+from bayesdml.core.settings import Settings
+from bayesdml.estimation import Estimator
+from bayesdml.network import Network
+from bayesdml.storage.schema.dataset import pack_dataset, unpack_dataset
+from bayesdml.storage.schema.encoder import Functions
+from bayesdml.storage.schema.given import Given
+from bayesdml.storage.schema.network import pack_architecture, unpack_architecture
+from bayesdml.storage.schema.nuisances import pack_nuisances, unpack_nuisances
+from bayesdml.storage.schema.posterior import pack_posterior, unpack_posterior
+from bayesdml.storage.schema.problem import pack_problem, unpack_problem
+from bayesdml.storage.tree import Tree
+
+_PROBE_ROWS = 200
+# Loose enough for another processor's rounding.
+_TOLERANCE = 1e-7
+
+
+def pack_estimator(estimator: Estimator) -> Tree:
+    settings = estimator.settings
+    return {
+        "data": pack_dataset(estimator.problem.data),
+        "settings": {
+            "method": settings.method,
+            "seed": settings.seed,
+            "folds": settings.folds,
+            "repeats": settings.repeats,
+            "split": settings.split,
+            "chains": settings.chains,
+            "draws": settings.draws,
+            "warmup": settings.warmup,
+            "n_jobs": settings.n_jobs,
+        },
+        "architecture": pack_architecture(estimator.architecture),
+        "known_treatment": estimator.known_treatment,
+        "model": {
+            "problem": pack_problem(estimator.problem),
+            "posterior": pack_posterior(estimator.posterior),
+            "splits": [pack_nuisances(split) for split in estimator.splits],
+            "fingerprint": _fingerprint(estimator.problem, estimator.posterior.network),
+        },
+    }
+
+
+def unpack_estimator(saved: Tree, given: Given, functions: Functions) -> Estimator:
+    model = saved["model"]
+    problem = unpack_problem(model["problem"], unpack_dataset(saved["data"], functions), given)
+    posterior = unpack_posterior(model["posterior"], given)
+    _check_fingerprint(problem, posterior.network, model["fingerprint"])
+    keys = ("method", "seed", "folds", "repeats", "split", "chains", "draws", "warmup", "n_jobs")
+    return Estimator(
+        problem,
+        Settings(*(saved["settings"][key] for key in keys)),
+        unpack_architecture(saved["architecture"], given),
+        posterior,
+        tuple(unpack_nuisances(split, problem) for split in model["splits"]),
+        saved["known_treatment"],
+    )
+
+
+@torch.no_grad()
+def _fingerprint(problem: Problem, network: Network) -> dict[str, np.ndarray]:
+    """φ and the loss on some rows, which only the same network and likelihood reproduce."""
+    probe = slice(0, None, -(-problem.n // _PROBE_ROWS))
+    phi = network(problem.input_map(problem.data.x[probe], problem.device))
+    loss = problem.likelihood.loss(phi, problem.rows.take(probe))
+    return {"phi": phi.numpy(force=True), "loss": loss.numpy(force=True)}
+
+
+def _check_fingerprint(problem: Problem, network: Network, saved: Tree) -> None:
+    culprits = {
+        "phi": "The network does not give the saved fit's θ(x)",
+        "loss": f"'{problem.likelihood.family.name}' does not give the saved fit's loss",
+    }
+    for key, found in _fingerprint(problem, network).items():
+        slack = _TOLERANCE * np.abs(saved[key]).mean(0)
+        if not np.isclose(found, saved[key], _TOLERANCE, slack, equal_nan=True).all():
+            raise ValueError(
+                f"{culprits[key]} on the training rows. Pass in the same definition that the fit "
+                "was made with."
+            )
