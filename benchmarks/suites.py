@@ -6,7 +6,17 @@ from functools import partial
 from typing import NamedTuple
 
 from benchmarks import target_designs as asked
-from benchmarks.designs import DESIGNS, FAILURES, FAMILIES, HARD, MISSPECIFIED, STANDARD
+from benchmarks.designs import (
+    DESIGNS,
+    FAILURES,
+    FAMILIES,
+    HARD,
+    MISSPECIFIED,
+    OUTSIDE_HELD_OUT,
+    OUTSIDE_TUNING,
+    STANDARD,
+    STRUCTURE,
+)
 
 
 class Case(NamedTuple):
@@ -43,6 +53,9 @@ SUITES = {
     "sizes": Suite(_slopes(_RESIZED | MISSPECIFIED)),
     "three_way": Suite(_slopes(_THREE_WAY), replications=100),
     "failures": Suite(_slopes(FAILURES), replications=100),
+    "structure": Suite(_slopes(STRUCTURE)),
+    "outside_tuning": Suite(_slopes(OUTSIDE_TUNING)),
+    "outside_held_out": Suite(_slopes(OUTSIDE_HELD_OUT)),
     "families": Suite(_slopes(FAMILIES), replications=80),
     "targets": Suite(
         {
