@@ -2,13 +2,15 @@
 
 import textwrap
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from html import escape
 
 import numpy as np
 import pandas as pd
 from tabulate import tabulate
+
+from bayesdml._util.characters import printable
 
 _TEXT_WIDTH = 100
 # MathJax 2 and 3 skip these classes, so a "$" in a column's name stays a dollar sign.
@@ -36,11 +38,11 @@ class Page:
 
     def text(self) -> str:
         notes = (
-            textwrap.fill(note, _TEXT_WIDTH, initial_indent="- ", subsequent_indent="  ")
+            textwrap.fill(printable(note), _TEXT_WIDTH, initial_indent="- ", subsequent_indent="  ")
             for note in self.notes
         )
-        tables = (render(table, "simple") for table in self.tables)
-        return "\n\n".join(filter(None, [self.title, *tables, "\n".join(notes)]))
+        tables = (render(table, "simple", printable) for table in self.tables)
+        return "\n\n".join(filter(None, [printable(self.title), *tables, "\n".join(notes)]))
 
     def html(self) -> str:
         tables = "".join(render(table, "html") for table in self.tables)
@@ -62,11 +64,11 @@ class Displayed(ABC):
         return self._page().html()
 
 
-def render(table: pd.DataFrame, style: str) -> str:
+def render(table: pd.DataFrame, style: str, spell: Callable[[str], str] = str) -> str:
     """The table in one of tabulate's styles, with numbers on the right and text on the left."""
     return tabulate(
-        readable(table).to_numpy().tolist(),
-        list(table.columns),
+        readable(table).map(spell).to_numpy().tolist(),
+        [spell(str(name)) for name in table.columns],
         style,
         disable_numparse=True,
         colalign=["right" if dtype.kind in "fiu" else "left" for dtype in table.dtypes],

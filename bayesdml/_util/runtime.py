@@ -1,11 +1,15 @@
-"""Threads, random state, workers and progress: what every long computation runs inside."""
+"""Workers and chunks: how a long computation is divided."""
 
+import threading
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
 from typing import Any, TypeVar
 
 import numpy as np
 import torch
+
+from bayesdml._util.isolation import isolated as isolated
+from bayesdml._util.isolation import waiting
+from bayesdml._util.progress import stage as stage
 
 Result = TypeVar("Result")
 
@@ -13,20 +17,11 @@ Result = TypeVar("Result")
 CHUNK_ELEMENTS = 400_000
 
 
-@contextmanager
-def isolated(seed: int = 0, threads: int | None = 1) -> Iterator[None]:
-    """Seed torch and set its thread count and autograd mode, restoring all three afterwards.
+class _Thread(threading.local):
+    in_task = False
 
-    One thread is faster on small tensors, and makes sums independent of the machine's core count.
-    """
-    before = torch.get_num_threads()
-    torch.set_num_threads(threads or before)
-    try:
-        with torch.random.fork_rng(devices=[]), torch.enable_grad():
-            torch.default_generator.manual_seed(seed)
-            yield
-    finally:
-        torch.set_num_threads(before)
+
+_THREAD = _Thread()
 
 
 def chunks(n: int, width: int = 1) -> Iterator[slice]:
@@ -36,8 +31,12 @@ def chunks(n: int, width: int = 1) -> Iterator[slice]:
 
 
 def _run_isolated(function: Callable[..., Result], arguments: tuple[Any, ...]) -> Result:
-    with isolated():
-        return function(*arguments)
+    before, _THREAD.in_task = _THREAD.in_task, True
+    try:
+        with isolated():
+            return function(*arguments)
+    finally:
+        _THREAD.in_task = before
 
 
 def run_tasks(
@@ -45,29 +44,36 @@ def run_tasks(
 ) -> Iterator[Result]:
     """Yield `function(*arguments)` in order, from joblib's active backend.
 
-    Each task runs on one thread, so results do not depend on the number of workers. Workers
-    must be processes: Pyro's handler stack is shared between threads.
+    Each task runs on one thread, so results do not depend on the number of workers. Tasks run
+    in the calling thread if it is inside a task already, or if the backend's workers are threads,
+    which could only take turns.
     """
-    if n_jobs == 1:
-        return (_run_isolated(function, arguments) for arguments in argument_tuples)
+    if n_jobs != 1 and not _THREAD.in_task:
+        from joblib.parallel import get_active_backend
+
+        backend = get_active_backend()[0]
+        if not getattr(backend, "uses_threads", False):
+            return _in_workers(function, argument_tuples, n_jobs, backend.supports_return_generator)
+    return (_run_isolated(function, arguments) for arguments in argument_tuples)
+
+
+def _in_workers(
+    function: Callable[..., Result],
+    argument_tuples: Iterable[tuple[Any, ...]],
+    n_jobs: int,
+    streams: bool,
+) -> Iterator[Result]:
     from joblib import Parallel, delayed
-    from joblib.parallel import get_active_backend
 
-    streams = get_active_backend()[0].supports_return_generator
     parallel = Parallel(n_jobs=n_jobs, return_as="generator" if streams else "list")
-    return iter(parallel(delayed(_run_isolated)(function, each) for each in argument_tuples))
-
-
-@contextmanager
-def stage(name: str, total: int | None, show: bool) -> Iterator[Callable[[], object]]:
-    """A progress bar for one stage; yields the function that advances it."""
-    if not show:
-        yield lambda: None
-        return
-    from tqdm import tqdm
-
-    with tqdm(total=total, desc=name, leave=False) as bar:
-        yield bar.update
+    tasks = [delayed(_run_isolated)(function, each) for each in argument_tuples]
+    with waiting():
+        results = iter(parallel(tasks))
+    for _ in tasks:
+        with waiting():
+            result = next(results)
+        yield result
+    next(results, None)  # joblib lets go of its workers only at the end
 
 
 def frozen(values: torch.Tensor) -> np.ndarray:

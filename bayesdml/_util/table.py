@@ -7,24 +7,12 @@ from os import PathLike
 
 import pandas as pd
 
+from bayesdml._util.characters import latex, printable_markup
 from bayesdml._util.display import Displayed, render
 
 # An underscore inside a word is not emphasis, so names like "log_price" stay readable.
 _MARKDOWN = re.compile(r"[\\`*\[\]|$~]|(?<![^\W_])_|_(?![^\W_])")
 _ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"})
-_LATEX = str.maketrans(
-    {
-        **{character: f"\\{character}" for character in "&%$#_{}"},
-        # After the line break that ends a row, "[" and "*" would be read as its options.
-        **{character: f"{{{character}}}" for character in "[*"},
-        "\\": r"\textbackslash{}",
-        "~": r"\textasciitilde{}",
-        "^": r"\textasciicircum{}",
-        "<": r"\textless{}",
-        ">": r"\textgreater{}",
-        "|": r"\textbar{}",
-    }
-)
 _FORMULA = re.compile(r"^(?=[\t\r]|\s*[=+\-@])")
 _NUMBER = re.compile(r"[+-]?[\d.]+(e[+-]?\d+)?")
 
@@ -42,11 +30,11 @@ class Tabular(Displayed):
 
     def to_latex(self) -> str:
         """A `tabular`, which needs no package."""
-        return render(_relabelled(self._shown(), lambda text: text.translate(_LATEX)), "latex_raw")
+        return render(_relabelled(self._shown(), latex), "latex_raw")
 
     def to_html(self) -> str:
         """The title, table and notes, as a notebook shows them."""
-        return self._repr_html_()
+        return printable_markup(self._repr_html_())
 
     def to_csv(self, path: str | PathLike[str] | None = None) -> str | None:
         """`to_frame` as CSV, written to `path` or else returned.
@@ -65,7 +53,7 @@ def _relabelled(table: pd.DataFrame, change: Callable[[str], str]) -> pd.DataFra
 
 
 def _markdown(text: str) -> str:
-    return _MARKDOWN.sub(r"\\\g<0>", text).translate(_ENTITIES)
+    return printable_markup(_MARKDOWN.sub(r"\\\g<0>", text).translate(_ENTITIES))
 
 
 def _inert(text: str) -> str:

@@ -39,7 +39,9 @@ def rank(fits: Mapping[str, Estimator]) -> pd.DataFrame:
                 "a density. Their likelihoods cannot be compared, but their targets can."
             )
     groups = {name: to_idata(estimator, log_likelihood=True) for name, estimator in fits.items()}
-    return arviz().compare(groups)
+    table = arviz().compare(groups)
+    # ArviZ 0.23 gives how far each fit falls short of the best, and 1.x its negative.
+    return table.assign(elpd_diff=table["elpd_diff"].abs())
 
 
 def _outcomes(problem: Problem) -> np.ndarray:
