@@ -14,11 +14,12 @@ from torch.distributions.transforms import ExpTransform, Transform
 from . import layout as layouts
 from .catalogue import outlier_proof_scale, quantile_smoothing
 from .family import Family, Loss, resolve
-from .handlers import default_dtype, unvalidated
+from .handlers import numbers_like, unvalidated
 from .layout import Layout
 from .likelihood import Likelihood
 from .loss import LossLikelihood, LossModel
 from .model import Global, Model, call_family, log_survival
+from .offsets import check_logged
 from .probes import probe_family, probe_loss
 from .rows import Rows
 from .start import spread_of
@@ -42,7 +43,8 @@ def bind(
         outcome: The outcome's name, for messages.
         terms: The names of t's last axis.
         alternatives: For a choice, the names of t's J alternatives. The first is the baseline.
-        fixed: Globals to hold at a value, in natural units.
+        fixed: Globals to hold at a value, in natural units. Giving it, even empty, says that these
+            rows were bound before, as a saved fit's were, so no rule of thumb runs on them again.
     """
     if isinstance(family, Loss):
         return _bind_loss(family, rows, outcome, fixed or {})
@@ -52,9 +54,13 @@ def bind(
     _check_extras(family, rows, outcome)
     if family.choice:
         _check_choices(rows, outcome)
-    if family.builtin and family.options.get("smoothing", 0) is None:
-        family = resolve(family, smoothing=quantile_smoothing(family.options["tau"], len(y)))
-        fixed = {**outlier_proof_scale(family.options["tau"], y), **(fixed or {})}
+    if fixed is None and rows.offset is not None:
+        check_logged(family, y, rows.offset)
+    if family.builtin and family.name == "quantile":
+        tau = family.options["tau"]
+        if family.options["smoothing"] is None:
+            family = resolve(family, smoothing=quantile_smoothing(tau, len(y)))
+        fixed = outlier_proof_scale(tau, y) if fixed is None else fixed
 
     spread = spread_of(y)
     parameters = _find_globals(family, layout, rows, spread)
@@ -172,7 +178,7 @@ def _find_globals(family: Family, layout: Layout, rows: Rows, spread: Tensor) ->
             priors[name] = prior
             return _onto_support(prior)(zeros)
 
-        with default_dtype(zeros.dtype):
+        with numbers_like(zeros):
             call_family(family, [zeros] * layout.index_count, rows, scale, note)
         return priors
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -9,7 +10,7 @@ from typing import Any
 import torch
 from pyro.poutine.messenger import Messenger
 from torch import Tensor
-from torch.distributions import Distribution
+from torch.distributions import Distribution, Transform
 
 
 class AnswerSamples(Messenger):
@@ -30,6 +31,13 @@ class AnswerSamples(Messenger):
             )
         msg.update(value=self.answer(msg["name"], msg["fn"]), done=True)
 
+    def _pyro_param(self, msg: Any) -> None:
+        raise ValueError(
+            f"The family calls pyro.param('{msg['name']}'), which would never be trained: every "
+            f"parameter here has a posterior. Write pyro.sample('{msg['name']}', prior), with a "
+            "prior such as dist.LogNormal(0., 2.) or dist.Normal(0., 10.)."
+        )
+
 
 @contextmanager
 def unvalidated() -> Iterator[None]:
@@ -43,12 +51,13 @@ def unvalidated() -> Iterator[None]:
 
 
 @contextmanager
-def default_dtype(dtype: torch.dtype) -> Iterator[None]:
-    """Give priors written with plain numbers the data's precision."""
+def numbers_like(data: Tensor) -> Iterator[None]:
+    """Give priors written with plain numbers the data's precision and device."""
     before = torch.get_default_dtype()
-    torch.set_default_dtype(dtype)
+    torch.set_default_dtype(data.dtype)
     try:
-        yield
+        with data.device:
+            yield
     finally:
         torch.set_default_dtype(before)
 
@@ -63,3 +72,16 @@ def seeded(seed: int, device: torch.device) -> Iterator[None]:
             with torch.cuda.device(device):
                 torch.cuda.manual_seed(seed)
         yield
+
+
+def own_copy(prior: Any, device: torch.device) -> Any:
+    """A prior with new tensors on `device`. Those made under `inference_mode` allow no gradient."""
+    if isinstance(prior, Tensor):
+        return prior.detach().to(device, copy=True)
+    if isinstance(prior, list):
+        return [own_copy(part, device) for part in prior]
+    if not isinstance(prior, Distribution | Transform):
+        return prior
+    twin = copy.copy(prior)
+    vars(twin).update({name: own_copy(part, device) for name, part in vars(twin).items()})
+    return twin
