@@ -2,7 +2,9 @@
 
 import numpy as np
 
+from bayesdml._util.wording import counted
 from bayesdml.data import Dataset
+from bayesdml.data.text import quoted
 
 MIN_CLUSTERS = 10
 _MIN_ROWS, _ROWS_PER_FOLD = 30, 4
@@ -28,7 +30,10 @@ def check_size(data: Dataset, n_parameters: int, folds: int | None) -> None:
             )
     if np.ptp(data.y) == 0:
         raise ValueError(f"The outcome '{data.outcome}' is {data.y[0]:g} in all {n} rows.")
-    if folds is None or data.t.ndim != 2:
+    if data.t.ndim != 2:
+        return
+    _check_levels(data, folds)
+    if folds is None:
         return
     for name, values in zip((*data.terms, data.outcome), (*data.t.T, data.y), strict=True):
         for end in values.min(), values.max():
@@ -46,3 +51,28 @@ def check_size(data: Dataset, n_parameters: int, folds: int | None) -> None:
                     f"'{name}' differs from {end:g} in fewer than 3 clusters, too few for a "
                     "cluster-robust interval. Cluster at a finer level."
                 )
+
+
+def _check_levels(data: Dataset, folds: int | None) -> None:
+    """Refuse rare levels, the base included, which has no column of its own."""
+    used = slice(None) if data.weights is None else data.weights > 0
+    for name, positions in data.factors.items():
+        factor = data.encoder.treatments.factors[name]
+        levels = factor.levels or ()
+        if not 2 < len(levels) == len(positions) + 1:
+            continue
+        dummies = data.t[:, list(positions)][used]
+        counts = np.array([len(dummies) - dummies.sum(), *dummies.sum(axis=0)], dtype=int)
+        if folds is not None and counts[0] < 2 * folds:
+            raise ValueError(
+                f"'{name}' has its base level '{levels[0]}' in only {counted(counts[0], 'row')}, "
+                f"too few for {folds} folds, which need {2 * folds}. Correct or remove those rows, "
+                "or merge the level with another."
+            )
+        # Among many levels, as of a fixed effect, some with one row are to be expected.
+        if factor.expression.code is None and (counts > 1).sum() == 2 and (counts == 1).any():
+            raise ValueError(
+                f"'{name}' has two common levels, and '{levels[(counts == 1).argmax()]}' in only "
+                "1 row, too few to estimate its effect. Correct or remove that row, or write "
+                f"C({quoted(name)}) to keep it."
+            )

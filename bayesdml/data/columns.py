@@ -7,7 +7,14 @@ import numpy as np
 import pandas as pd
 
 from bayesdml._util.wording import counted, listed
-from bayesdml.data.text import FEW_LEVELS, check_spelling, check_text, label, yes_no_meanings
+from bayesdml.data.text import (
+    FEW_LEVELS,
+    check_spelling,
+    check_text,
+    label,
+    placeholders_last,
+    yes_no_meanings,
+)
 
 Column: TypeAlias = np.ndarray | pd.Categorical
 
@@ -20,6 +27,8 @@ def as_column(values: Any, name: str) -> Column:
     if isinstance(values.dtype, np.dtype) and values.dtype.kind in "fiubMm":
         return _as_vector(np.asarray(values), name)
     series = pd.Series(_as_vector(values, name), copy=False)
+    if getattr(getattr(series.dtype, "pyarrow_dtype", None), "ordered", False):
+        series = series.array.__arrow_array__().to_pandas()
     if isinstance(series.dtype, pd.CategoricalDtype):
         return _with_numeric_codes(_without_blanks(series.array))
     if isinstance(series.dtype, pd.PeriodDtype):
@@ -47,6 +56,22 @@ def as_column(values: Any, name: str) -> Column:
     return _without_blanks(column.reorder_categories(column.categories[order]))
 
 
+def as_labels(values: Any, name: str) -> Column:
+    """Like `as_column`, for identifiers, which must stay distinct however large they are."""
+    column = as_column(values, name)
+    if not isinstance(column, np.ndarray) or column.dtype.kind != "f":
+        return column
+    largest = np.abs(column[np.isfinite(column)]).max(initial=0)
+    if largest < 2.0 ** (np.finfo(column.dtype).nmant + 1):
+        return column
+    if values.dtype.kind == "f":
+        raise ValueError(
+            f"Column {name!r} holds identifiers as floats up to {largest:.3g}, where neighbouring "
+            "ones have become equal. Read it as text, or as pandas' 'Int64' if it has gaps."
+        )
+    return pd.Categorical.from_codes(*pd.factorize(values))
+
+
 def is_missing(column: Column) -> np.ndarray:
     return np.asarray(pd.isna(column))
 
@@ -70,7 +95,8 @@ def tidy(column: Column, name: str) -> Column:
     meanings = yes_no_meanings(levels)
     if meanings is None:
         check_spelling(name, levels)
-        return column
+        is_text = column.categories.dtype.kind not in "fiuMm" and not column.ordered
+        return column.reorder_categories(placeholders_last(levels)) if is_text else column
     present = np.unique(meanings)
     commonest = [label(levels[np.argmax(counts * (meanings == one))]) for one in present]
     return pd.Categorical.from_codes(np.searchsorted(present, meanings)[column.codes], commonest)

@@ -6,8 +6,10 @@ file can therefore reach only the listed transforms and the functions the user p
 
 import ast
 import operator
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from datetime import tzinfo
 from typing import Any
 
 import numpy as np
@@ -36,6 +38,7 @@ _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Gt: operator.gt,
     ast.GtE: operator.ge,
 }
+_LEVELS_OF_COLUMN = re.compile(r"C\(\w+[,)]")
 
 
 @dataclass(frozen=True)
@@ -47,6 +50,7 @@ class Expression:
     inputs: Mapping[str, str]  # name in the code -> column
     constants: Mapping[str, Any] = field(default_factory=dict)
     functions: Mapping[str, Callable[..., Any]] = field(default_factory=dict)
+    zones: Mapping[str, tzinfo | str] = field(default_factory=dict)  # of the aware date columns
 
     @classmethod
     def of_column(cls, name: str) -> "Expression":
@@ -60,7 +64,11 @@ class Expression:
         """Compute the values. Stateful transforms fill `states` once and reuse it afterwards."""
         if self.code is None:
             return columns[self.label]
-        scope = {name: _operand(columns[source]) for name, source in self.inputs.items()}
+        exact = bool(_LEVELS_OF_COLUMN.match(self.code))
+        scope = {
+            name: _operand(columns[source], self.zones.get(source), exact)
+            for name, source in self.inputs.items()
+        }
         scope = {**STATELESS, **self.functions, **self.constants, **scope}
         with np.errstate(all="ignore"):  # the caller counts and reports non-finite results
             return _interpret(ast.parse(self.code, mode="eval").body, scope, states)
@@ -82,6 +90,11 @@ def free_names(code: str, is_column: Callable[[str], bool]) -> list[tuple[str, b
             for child in ast.iter_child_nodes(node):
                 if isinstance(child, ast.expr):
                     visit(child)
+        elif isinstance(node, ast.BinOp) and isinstance(node.op, ast.BitXor):
+            raise ValueError(
+                f"{ast.unparse(node)!r} is not allowed in a formula. Write a power with **, as in "
+                f"{code.replace(' ^ ', '^').replace('^', '**')}."
+            )
         else:
             raise ValueError(
                 f"{ast.unparse(node)!r} is not allowed in a formula. Use arithmetic, single "
@@ -117,12 +130,15 @@ def _dotted(node: ast.AST) -> str | None:
     return node.id if isinstance(node, ast.Name) else None
 
 
-def _operand(column: Column) -> pd.Series:
-    """A private copy, in floats so that powers of integers cannot overflow."""
+def _operand(column: Column, zone: tzinfo | str | None, exact: bool) -> pd.Series:
+    """A private copy. Unless `exact`, integers become floats, whose products cannot overflow."""
     if isinstance(column, pd.Categorical):
-        numeric = column.categories.dtype.kind in "fiu"
-        return pd.Series(np.asarray(column, dtype=float) if numeric else column.as_unordered())
-    return pd.Series(column.astype(float if column.dtype.kind in "fiu" else column.dtype))
+        if column.categories.dtype.kind not in "fiu":
+            return pd.Series(column.as_unordered())
+        column = np.asarray(column)
+    as_floats = column.dtype.kind == "f" or (column.dtype.kind in "iu" and not exact)
+    values = pd.Series(column.astype(float if as_floats else column.dtype))
+    return values if zone is None else values.dt.tz_localize("UTC").dt.tz_convert(zone)
 
 
 def _interpret(node: ast.AST, scope: Mapping[str, Any], states: dict[str, Any]) -> Any:

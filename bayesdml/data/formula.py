@@ -5,13 +5,17 @@ import re
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from datetime import tzinfo
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from bayesdml._util.wording import unknown_column
+from bayesdml._util.wording import listed, unknown_column
+from bayesdml.data.algebra import check_algebra, refuse_subtraction
 from bayesdml.data.expressions import Expression, free_names, is_built_in
+from bayesdml.data.tables import Table
 from bayesdml.data.text import quoted
+from bayesdml.data.zones import zones_of
 
 Term: TypeAlias = tuple[Expression, ...]  # a product of factors
 
@@ -33,6 +37,13 @@ class Formula:
     swept: frozenset[str] = frozenset()  # columns that only "." brought in
 
     @property
+    def own_names(self) -> dict[str, Any]:
+        """The user's functions and constants that it refers to."""
+        terms = ((self.outcome,), *self.treatments, *self.all_covariates)
+        parts = (part for term in terms for part in term)
+        return {k: v for part in parts for k, v in {**part.functions, **part.constants}.items()}
+
+    @property
     def all_covariates(self) -> tuple[Term, ...]:
         return (*self.covariates, *(term for terms in self.varying.values() for term in terms))
 
@@ -48,12 +59,13 @@ def term_label(term: Term) -> str:
 class FormulaReader:
     """Parses formulas against the names of a table's columns and the caller's variables."""
 
-    def __init__(self, columns: Sequence[str], context: Mapping[str, Any] | None) -> None:
-        self._columns = list(columns)
+    def __init__(self, table: Table, context: Mapping[str, Any] | None) -> None:
+        self._table = table
+        self._columns = columns = list(table.names)
         self._positions = {name: position for position, name in enumerate(columns)}
         # Python normalises identifiers, so a column with a micro sign is looked up as a mu.
         self._identifiers = {unicodedata.normalize("NFKC", name): name for name in columns}
-        self._context = context or {}
+        self._context = {} if context is None else context
         self._named: set[str] = set()
 
     def read(self, text: str, varying: Mapping[str, str] | None, skip: Iterable[str]) -> Formula:
@@ -145,6 +157,8 @@ class FormulaReader:
             for sign, name in re.findall(rf"([-+]?)\s*({_NAME}|\.)", text):
                 for column in dot if name == "." else [self._column(name)]:
                     if sign == "-":
+                        if chosen and column not in chosen and not _DOT.search(text):
+                            refuse_subtraction(quoted([*chosen][-1]), quoted(column))
                         chosen.pop(column, None)
                     else:
                         chosen[column] = None
@@ -162,7 +176,9 @@ class FormulaReader:
         # One spelling for each column, so that ". - age" cancels.
         parser = DefaultFormulaParser(feature_flags=set())
         try:
-            parsed = list(parser.get_terms(self._alias_names("".join(pieces))).root)
+            aliased = self._alias_names("".join(pieces))
+            check_algebra(parser.get_ast(aliased), has_dot="".join(pieces) != text)
+            parsed = list(parser.get_terms(aliased).root)
         except (FormulaicError, SyntaxError) as error:
             reason = str(error).splitlines()[0]
             raise ValueError(
@@ -201,16 +217,31 @@ class FormulaReader:
                     constants[name] = _constant(name, value)
         if not inputs:
             raise ValueError(f"{label!r} in the formula uses no column. Put arithmetic inside I().")
-        return Expression(label, code, inputs, constants, functions)
+        return Expression(label, code, inputs, constants, functions, self._zones(label, inputs))
+
+    def _zones(self, label: str, inputs: Mapping[str, str]) -> dict[str, tzinfo]:
+        found = {name: zones_of(self._table.column(name)) for name in inputs.values()}
+        for name, zones in found.items():
+            if len(zones) > 1:
+                raise ValueError(
+                    f"Column {name!r} mixes time zones ({listed(zones, 3)}), so {label!r} is "
+                    "ambiguous. Choose one with pandas.to_datetime(..., utc=True).dt.tz_convert()."
+                )
+        return {name: zones[0] for name, zones in found.items() if zones}
 
     def _variable(self, name: str, called: bool) -> Any:
+        if name in self._context:  # by its dotted name too, as `functions=` may give it
+            return self._context[name]
         root, *path = name.split(".")
         try:
             owner = np if root in ("np", "numpy") else self._context[root]
             return functools.reduce(getattr, path, owner)
         except (KeyError, AttributeError):
             if called:
-                raise ValueError(f"The formula calls {name}(), which is not defined.") from None
+                raise ValueError(
+                    f"The formula calls {name}(), which is not defined. If it is your own, pass "
+                    f"functions={{{name!r}: ...}}."
+                ) from None
             raise ValueError(unknown_column(name, self._columns)) from None
 
 

@@ -51,7 +51,7 @@ def formula_request(
 ) -> Request:
     own = frame_table(data)
     table, names = attach_roles(own, roles)
-    reader = FormulaReader(own.names, context)
+    reader = FormulaReader(own, context)
     formula = reader.read(text, varying, names.values())
     used = sources_of([*formula.treatments, *formula.all_covariates])
     check_width("covariate", dict.fromkeys(sources_of(formula.all_covariates), 1))
@@ -88,7 +88,7 @@ def array_request(
         outcome=Expression.of_column(tables["y"].names[0]),
         treatments=_plain_terms(treatments),
         covariates=_plain_terms(covariates),
-        varying=FormulaReader(own.names, context).read_varying(varying, covariates),
+        varying=FormulaReader(own, context).read_varying(varying, covariates),
     )
     table, names = attach_roles(own, roles)
     return Request(table, formula, names, own.names)

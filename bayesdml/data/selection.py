@@ -6,11 +6,16 @@ import numpy as np
 import pandas as pd
 
 from bayesdml._util.wording import counted, listed
-from bayesdml.data.columns import Column, as_column, as_flags, is_missing, kind_of, tidy
+from bayesdml.data.columns import Column, as_column, as_flags, as_labels, is_missing, kind_of, tidy
 from bayesdml.data.formula import sources_of
 from bayesdml.data.limits import check_cells
 from bayesdml.data.missing import describe_gaps, empty_rows, find_gaps
+from bayesdml.data.placeholders import check_placeholders
 from bayesdml.data.request import Request
+from bayesdml.data.totals import find_totals_row
+
+# The roles that hold numbers or flags. Every other one names groups.
+_MEASURED = ("weights", "offset", "censored", "trials", "available", "t")
 
 
 @dataclass(frozen=True)
@@ -27,9 +32,12 @@ def select_rows(request: Request, drop: bool) -> Selection:
     sources = sources_of([(formula.outcome,), *formula.treatments, *formula.all_covariates])
     check_cells(table.length, len(sources))
     names = dict.fromkeys([*sources, *roles.values()])
-    columns = {name: as_column(table.column(name), name) for name in names}
+    labels = {name for role, name in roles.items() if role not in _MEASURED} - set(sources)
+    readers = {name: as_labels if name in labels else as_column for name in names}
+    columns = {name: read(table.column(name), name) for name, read in readers.items()}
     keep, notes = np.ones(table.length, dtype=bool), []
     gaps = find_gaps(columns)
+    _check_totals(request, {n: columns[n] for n in names if n not in labels}, gaps if drop else {})
     if gaps and request.choice_arrays is None:
         keep = ~empty_rows(table, request.own_columns)
         if not keep.all():
@@ -58,12 +66,37 @@ def select_rows(request: Request, drop: bool) -> Selection:
     if not kept.size:
         raise ValueError(" ".join(["No rows are left.", *notes]))
     if kept.size < table.length:
-        columns = {name: column[kept] for name, column in columns.items()}
+        # Gaps made floats of any integers, which are exact again once read without them.
+        exact = {n: as_column(table.column(n).take(kept), n) for n in gaps if n in sources}
+        columns = {name: column[kept] for name, column in columns.items()} | exact
     for name in [*sources, *([roles["alternative"]] if "alternative" in roles else [])]:
         columns[name] = tidy(columns[name], name)
+    for name in _used_bare(request):
+        check_placeholders(columns[name], name)
     if dated := [name for name in sources if kind_of(columns[name]) in ("dates", "durations")]:
         notes.append(f"Dates and durations are measured in days: {listed(dated)}.")
     return Selection(columns, kept, notes)
+
+
+def _used_bare(request: Request) -> list[str]:
+    """The outcome and treatments that are plain columns. C() or I() vouches for the values."""
+    formula = request.formula
+    parts = [formula.outcome, *(part for term in formula.treatments for part in term)]
+    return [part.label for part in parts if part.code is None]
+
+
+def _check_totals(
+    request: Request, columns: dict[str, Column], dropped: dict[str, np.ndarray]
+) -> None:
+    found = find_totals_row(columns, request.formula.outcome.sources)
+    if found is None or any(mask[found[0]] for mask in dropped.values()):
+        return
+    position, names = found
+    row = request.table.index[[position]].tolist()[0]
+    raise ValueError(
+        f"Row {row!r} looks like a totals row: in {listed(names)} it is the sum of all the other "
+        "rows. Remove it."
+    )
 
 
 def _offered(request: Request, columns: dict[str, Column]) -> np.ndarray:

@@ -141,5 +141,13 @@ def _from_narwhals(series: Any) -> Any:
     if isinstance(series.dtype, nw.Enum):
         return pd.Categorical(series.to_list(), categories=series.dtype.categories)
     if isinstance(series.dtype, nw.Categorical):
+        native = series.to_native()
+        if getattr(getattr(native, "type", None), "ordered", False):  # an Arrow dictionary
+            return native.to_pandas().array
         return pd.Categorical(series.to_list())
+    if isinstance(series.dtype, nw.Datetime) and series.dtype.time_zone:
+        instants = series.dt.convert_time_zone("UTC").dt.replace_time_zone(None).to_numpy()
+        return pd.DatetimeIndex(instants, tz="UTC").tz_convert(series.dtype.time_zone).array
+    if series.dtype.is_integer() and series.null_count():  # NumPy would round them to floats
+        return np.array(series.to_list(), dtype=object)
     return series.to_numpy()

@@ -17,6 +17,11 @@ _NUMBER = re.compile(
 )
 _NUMBER_WITH_UNIT = re.compile(rf"{_SIGN}\d[\d.,]*\s*[^\d\s]{{1,6}}")
 _DATE = re.compile(r"(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\w{1,3}[-/.]\d{2,4})([T\s].*)?")
+_PLACEHOLDER = re.compile(
+    r"[-?.*_\u2013\u2014]+|#?n[./]?a\.?|<na>|nan|nat|null|\\n|#[a-z/0]+[!?]|\(?(blank|missing)\)?"
+)
+# Answers that may be worth a level of their own, though no other level is compared with them.
+_NON_ANSWERS = frozenset({"unknown", "don't know", "dk", "refused", "no answer", "not applicable"})
 FEW_LEVELS = 20
 
 
@@ -31,6 +36,19 @@ def yes_no_meanings(levels: Sequence[object]) -> np.ndarray | None:
         if all(_folded(level) in no + yes for level in levels):
             return np.array([_folded(level) in yes for level in levels], dtype=bool)
     return None
+
+
+def is_placeholder(level: object) -> bool:
+    """Whether a level is one of the usual ways to type a missing value."""
+    return isinstance(level, str) and bool(_PLACEHOLDER.fullmatch(_folded(level)))
+
+
+def placeholders_last(levels: Sequence[object]) -> list[object]:
+    """Keep "?" from being the base. Beside one other level, a dash may well mean "no"."""
+    last = [level for level in levels if is_placeholder(level) or _folded(level) in _NON_ANSWERS]
+    if len(levels) - len(last) < 2:
+        return list(levels)
+    return [level for level in levels if level not in last] + last
 
 
 def check_spelling(name: str, levels: Sequence[object]) -> None:
@@ -49,8 +67,9 @@ def check_text(name: str, levels: Sequence[object], rows: int, levels_allowed: b
     """Refuse numbers, dates and identifiers that would otherwise become categories."""
     sample = [str(level).strip() for level in levels[:: max(1, len(levels) // 500)]]
     as_levels = f" If they are categories, write C({quoted(name)})." if levels_allowed else ""
+    filled = max(sum(not is_placeholder(text) for text in sample), 2 * (len(sample) > 1))
     dates = [text for text in sample if _DATE.fullmatch(text)]
-    if 2 * len(dates) > len(sample):
+    if 2 * len(dates) > filled:
         raise ValueError(
             f"Column {name!r} holds dates stored as text, such as {listed(dates[:3])}. Convert it "
             f"with pandas.to_datetime and the right format.{as_levels}"
@@ -58,7 +77,7 @@ def check_text(name: str, levels: Sequence[object], rows: int, levels_allowed: b
     # A few doses such as "5 mg" are levels; dozens are measurements.
     patterns = [_NUMBER, _NUMBER_WITH_UNIT] if len(levels) > FEW_LEVELS else [_NUMBER]
     numbers = [text for text in sample if any(pattern.fullmatch(text) for pattern in patterns)]
-    if 2 * len(numbers) > len(sample):
+    if 2 * len(numbers) > filled:
         others = [text for text in sample if text not in numbers]
         strays = f" It also holds {listed(others, 3)}." if others else ""
         raise ValueError(

@@ -17,13 +17,18 @@ STATEFUL = ("center", "scale", "standardize", "poly", "bs", "cr", "cc")
 ATTRIBUTES = frozenset(
     {"abs", "astype", "between", "clip", "isin", "round", "max", "mean", "median", "min", "std"}
     | {"dt", "year", "quarter", "month", "day", "dayofweek", "dayofyear", "hour"}
+    | {"day_of_week", "day_of_year", "weekday", "day_name", "month_name", "days_in_month"}
+    | {"is_month_start", "is_month_end", "isocalendar", "week", "minute", "second"}
+    | {"days", "total_seconds"}
 )
 
 
 def stateful(name: str, state: dict[str, Any]) -> Any:
     from formulaic.transforms import TRANSFORMS  # slow to import, and most fits never need it
 
-    return functools.partial(TRANSFORMS[name], _state=state)
+    # As in R, and as `cr` does, a spline continues past the training range instead of raising.
+    defaults = {"extrapolation": "extend"} if name == "bs" else {}
+    return functools.partial(TRANSFORMS[name], _state=state, **defaults)
 
 
 def _categorical(values: Any, base: Any = None, levels: Sequence[Any] | None = None) -> pd.Series:

@@ -3,6 +3,7 @@
 import os
 import warnings
 from collections.abc import Callable
+from contextlib import suppress
 from numbers import Integral
 from pathlib import Path
 from typing import Any
@@ -57,11 +58,20 @@ def simulation_study(
         if isinstance(value, bool) or not isinstance(value, Integral) or value < least:
             raise ValueError(f"{name} must be a whole number, {least} or more; got {value!r}.")
     targets = targets or ("slope",)
-    plan = Plan(_source(source, targets, fit_options), targets, float(level), int(seed), measure)
+    origin, first = _source(source, targets, fit_options), None
+    # The seed is fixed here so that a change of seed is not reported as a change of source.
+    if folder is not None:
+        first = origin.sample(seed=0, replication=0)
+    elif n_jobs != 1:
+        with suppress(Exception):  # it fails again in its replication, which reports it
+            first = origin.sample(seed=0, replication=0)
+    if first is not None and isinstance(origin, Generated):
+        origin = origin.with_own_names(first)
+    plan = Plan(origin, targets, float(level), int(seed), measure)
 
     done: dict[int, Record] = {}
     if folder is not None:
-        claim(Path(folder), _settings(plan, fit_options))
+        claim(Path(folder), _settings(plan, first, fit_options))
         done = read_records(Path(folder))
     missing = [(plan, number) for number in range(replications) if number not in done]
     with stage("Replications", len(missing), progress) as advance:
@@ -102,15 +112,14 @@ def _source(
     return Generated(source, fit_options)
 
 
-def _settings(plan: Plan, fit_options: dict[str, Any]) -> dict[str, Any]:
+def _settings(plan: Plan, drawn: Sample | None, fit_options: dict[str, Any]) -> dict[str, Any]:
     # A source is known by what it draws, which also reflects the global variables that it reads.
-    # The seed is fixed here so that a change of seed is not reported as a change of source.
-    drawn = plan.source.sample(seed=0, replication=0)
+    own_names = plan.source.own_names if isinstance(plan.source, Generated) else {}
     return {
         "version": VERSION,
         "seed": plan.seed,
         "level": plan.level,
-        "source": fingerprint(drawn),
+        "source": fingerprint((drawn, own_names) if own_names else drawn),
         "targets": fingerprint(plan.targets),
         "measure": fingerprint(plan.measure),
         "fit options": fingerprint(fit_options),
