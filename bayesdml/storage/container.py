@@ -1,16 +1,15 @@
 """The file: safetensors arrays, under a header with the version, a JSON body and a checksum."""
 
 import json
-import os
 import zlib
 from collections.abc import Mapping
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import numpy as np
 from safetensors import SafetensorError, safe_open
-from safetensors.numpy import save_file
+from safetensors.numpy import save
 
+from bayesdml.storage.files import replace_file
 from bayesdml.storage.tree import Document
 
 FORMAT, VERSION = "bayesdml", 2
@@ -18,8 +17,6 @@ FORMAT, VERSION = "bayesdml", 2
 
 def write(path: Path, document: Document) -> None:
     """Replace `path` in one step, so that a failure leaves what was there."""
-    if not path.parent.is_dir():
-        raise FileNotFoundError(f"Cannot save to '{path}': there is no folder '{path.parent}'.")
     body, arrays = document
     text = json.dumps(body, separators=(",", ":"))
     header = {
@@ -28,13 +25,7 @@ def write(path: Path, document: Document) -> None:
         "body": text,
         "checksum": _checksum(text, arrays),
     }
-    # A rename is atomic only within one file system, so the draft goes beside its destination.
-    with TemporaryDirectory(dir=path.parent, prefix=".saving-") as folder:
-        draft = Path(folder, "draft")
-        save_file(dict(arrays), draft, header)
-        with draft.open("r+b") as file:
-            os.fsync(file.fileno())
-        draft.replace(path)
+    replace_file(path, save(dict(arrays), header))
 
 
 def read(path: Path) -> tuple[int, Document]:

@@ -237,12 +237,11 @@ def test_a_prior_that_cannot_be_stored_leaves_the_old_file_whole(saved):
 
 
 def test_a_full_disk_leaves_the_old_file_whole_and_nothing_else(saved, assigned_fit, monkeypatch):
-    def write_half(arrays, draft, header):
-        draft.write_bytes(b"half")
+    def fail(descriptor):
         raise OSError("No space left on device")
 
     before = saved.read_bytes()
-    monkeypatch.setattr(container, "save_file", write_half)
+    monkeypatch.setattr("os.fsync", fail)
     with pytest.raises(OSError, match="No space"):
         assigned_fit.save(saved)
     assert saved.read_bytes() == before

@@ -1,6 +1,7 @@
 """Schema of the formula's terms, with what their transforms learnt."""
 
 from collections.abc import Callable, Mapping
+from datetime import tzinfo
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -10,6 +11,7 @@ from bayesdml.data.encoder import Encoder, Schema
 from bayesdml.data.expressions import Expression, free_names, is_built_in
 from bayesdml.data.factors import Factor
 from bayesdml.data.terms import Encoding, Feature
+from bayesdml.data.zones import zone_name
 from bayesdml.storage.tree import Tree
 
 Functions: TypeAlias = Mapping[str, Callable[..., Any]]
@@ -61,10 +63,21 @@ def _pack_factor(factor: Factor) -> Tree:
         "code": expression.code,
         "inputs": [list(pair) for pair in expression.inputs.items()],
         "constants": dict(expression.constants),
+        "zones": [[name, _zone(name, zone)] for name, zone in expression.zones.items()],
         "states": _pack_state(factor.states),
         "levels": None if factor.levels is None else list(factor.levels),
         "width": factor.width,
     }
+
+
+def _zone(column: str, zone: tzinfo | str) -> str:
+    name = zone if isinstance(zone, str) else zone_name(zone)
+    if name is None:
+        raise ValueError(
+            f"The time zone {zone} of column {column!r} has no name that a file can hold. Convert "
+            "it, as with .dt.tz_convert('Europe/London'), and fit again."
+        )
+    return name
 
 
 def _unpack_factor(meta: Tree, functions: Functions) -> Factor:
@@ -82,7 +95,8 @@ def _unpack_factor(meta: Tree, functions: Functions) -> Factor:
             f"functions={{{absent[0]!r}: ...}}."
         )
     supplied = {name: functions[name] for name in own}
-    expression = Expression(meta["label"], meta["code"], inputs, constants, supplied)
+    zones = dict(meta.get("zones", ()))
+    expression = Expression(meta["label"], meta["code"], inputs, constants, supplied, zones)
     levels = None if meta["levels"] is None else tuple(meta["levels"])
     return Factor(expression, _unpack_state(meta["states"]), levels, meta["width"])
 
