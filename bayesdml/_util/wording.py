@@ -18,4 +18,8 @@ def unknown_column(name: str, known: Collection[str]) -> str:
     folded = {column.strip().casefold(): column for column in known}
     close = difflib.get_close_matches(name.casefold(), folded, n=1)
     hint = f" Did you mean {folded[close[0]]!r}?" if close else ""
+    if len(known) == 1 and any(mark in next(iter(known)) for mark in ";,\t|"):
+        hint = " The file seems to have been read with the wrong separator."
+    elif 2 * sum(column.startswith("Unnamed: ") for column in known) >= max(len(known), 2):
+        hint = " The file seems to have lines above its header, which should be skipped."
     return f"There is no column {name!r}.{hint} The columns are {listed(known, 30) or 'none'}."

@@ -18,6 +18,8 @@ _MIN_SETS = 20
 _ODDS = 20
 # Ties are rare once the usual gap between neighbouring values is this many of the smallest.
 _SPARSE = 10
+# Copies multiply the variance by Σ size²/n. Below this they move a standard error under 2.5%.
+_HARMLESS = 1.05
 _MIXER = np.uint64(0x9E3779B97F4A7C15)  # odd, so that multiplying by it loses no bits
 
 
@@ -50,7 +52,7 @@ def _copies(data: Dataset) -> np.ndarray | None:
     row = pd.factorize(cell * (outcome.max() + 1) + outcome)[0]
     sizes = np.bincount(row)
     repeated = sizes > 1
-    if repeated.sum() < _MIN_SETS:
+    if repeated.sum() < _MIN_SETS or (sizes**2).sum() < _HARMLESS * n:
         return None
     first = np.unique(row, return_index=True)[1]
     many_values = any(len(pd.unique(column)) > FEW_LEVELS for column in (data.y, *design))

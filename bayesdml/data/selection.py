@@ -12,7 +12,7 @@ from bayesdml.data.limits import check_cells
 from bayesdml.data.missing import describe_gaps, empty_rows, find_gaps
 from bayesdml.data.placeholders import check_placeholders
 from bayesdml.data.request import Request
-from bayesdml.data.totals import find_totals_row
+from bayesdml.data.totals import find_labelled_total, find_totals_row
 
 # The roles that hold numbers or flags. Every other one names groups.
 _MEASURED = ("weights", "offset", "censored", "trials", "available", "t")
@@ -88,15 +88,13 @@ def _used_bare(request: Request) -> list[str]:
 def _check_totals(
     request: Request, columns: dict[str, Column], dropped: dict[str, np.ndarray]
 ) -> None:
-    found = find_totals_row(columns, request.formula.outcome.sources)
+    table, outcome = request.table, request.formula.outcome.sources
+    found = find_totals_row(columns, outcome) or find_labelled_total(table, columns, outcome)
     if found is None or any(mask[found[0]] for mask in dropped.values()):
         return
-    position, names = found
-    row = request.table.index[[position]].tolist()[0]
-    raise ValueError(
-        f"Row {row!r} looks like a totals row: in {listed(names)} it is the sum of all the other "
-        "rows. Remove it."
-    )
+    position, evidence = found
+    row = table.index[[position]].tolist()[0]
+    raise ValueError(f"Row {row!r} looks like a totals row: {evidence}. Remove it.")
 
 
 def _offered(request: Request, columns: dict[str, Column]) -> np.ndarray:

@@ -16,7 +16,15 @@ _NUMBER = re.compile(
     rf"\(?{_SIGN}{_CURRENCY}\s*{_SIGN}[.,]?\d[\d.,'\u2019\s]*(?:[eE][-+]?\d+)?%?{_CURRENCY}\)?-?"
 )
 _NUMBER_WITH_UNIT = re.compile(rf"{_SIGN}\d[\d.,]*\s*[^\d\s]{{1,6}}")
-_DATE = re.compile(r"(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\w{1,3}[-/.]\d{2,4})([T\s].*)?")
+_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+_DAY = r"\d\d?(st|nd|rd|th|\.)?"
+_DATE = re.compile(
+    r"(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\w{1,3}[-/.]\d{2,4}"
+    rf"|(\w+, )?({_DAY} {_MONTH}|{_MONTH} {_DAY}),? \d{{4}})([T\s].*)?",
+    re.IGNORECASE,
+)
+_PLAIN_NUMBER = re.compile(r"[-+]?\d*\.?\d+", re.ASCII)
+_INVISIBLE = dict.fromkeys(map(ord, "\u00ad\u200b\u200e\u200f\u2060\ufeff"))
 _PLACEHOLDER = re.compile(
     r"[-?.*_\u2013\u2014]+|#?n[./]?a\.?|<na>|nan|nat|null|\\n|#[a-z/0]+[!?]|\(?(blank|missing)\)?"
 )
@@ -55,12 +63,18 @@ def check_spelling(name: str, levels: Sequence[object]) -> None:
     seen: dict[str, object] = {}
     for level in levels:
         twin = seen.setdefault(_folded(level), level)
-        if twin is not level:
-            raise ValueError(
-                f"Column {name!r} has levels that differ only in case or spaces: {twin!r} and "
-                f"{level!r}. Spell them one way, for example with .str.strip().str.lower(), or "
-                "rename one if they do differ."
-            )
+        if twin is level:
+            continue
+        if _plain_case(twin) == _plain_case(level):
+            difference, pair = "case or spaces", f"{twin!r} and {level!r}"
+            remedy = ".str.strip().str.lower()"
+        else:  # escaped, since the two may look alike
+            difference, pair = "encoding or a final full stop", f"{twin!a} and {level!a}"
+            remedy = ".str.normalize('NFKC') or .replace()"
+        raise ValueError(
+            f"Column {name!r} has levels that differ only in {difference}: {pair}. Spell them one "
+            f"way, for example with {remedy}, or rename one if they do differ."
+        )
 
 
 def check_text(name: str, levels: Sequence[object], rows: int, levels_allowed: bool = True) -> None:
@@ -78,6 +92,7 @@ def check_text(name: str, levels: Sequence[object], rows: int, levels_allowed: b
     patterns = [_NUMBER, _NUMBER_WITH_UNIT] if len(levels) > FEW_LEVELS else [_NUMBER]
     numbers = [text for text in sample if any(pattern.fullmatch(text) for pattern in patterns)]
     if 2 * len(numbers) > filled:
+        numbers.sort(key=lambda text: bool(_PLAIN_NUMBER.fullmatch(text)))  # the culprits first
         others = [text for text in sample if text not in numbers]
         strays = f" It also holds {listed(others, 3)}." if others else ""
         raise ValueError(
@@ -98,5 +113,11 @@ def quoted(name: str) -> str:
     return name if name.isidentifier() else f"`{name}`"
 
 
+def _plain_case(level: object) -> str:
+    return " ".join(str(level).casefold().split())
+
+
 def _folded(level: object) -> str:
-    return " ".join(unicodedata.normalize("NFC", str(level)).casefold().split())
+    """One spelling for the ways in which people and programs type a word."""
+    text = _plain_case(unicodedata.normalize("NFKC", str(level)).translate(_INVISIBLE))
+    return text[:-1] if text.endswith(".") and text[-2:-1].isalpha() else text
