@@ -62,7 +62,8 @@ def to_idata(
         }
         for target in targets:
             answer = estimator.answer(target, 0.95)
-            name = answer.estimand.name
+            # netCDF and ArviZ 1 read a slash as a path.
+            name = answer.estimand.name.replace(" / ", "/").replace("/", " over ")
             if name in groups["posterior"] or name in (*coords, *_SAMPLE):
                 raise ValueError(
                     f"The name '{name}' is taken in these groups. Give each target its own name, "
@@ -86,7 +87,7 @@ def to_idata(
         for group, values in pointwise.items():
             groups[group] = {"y": ((*_SAMPLE, "row"), values.reshape(*shape, -1))}
         if prior:
-            model = BayesianModel(problem, posterior.network)
+            model = posterior.model(problem)
             # Its own seed, so that it does not depend on which other groups were asked for.
             with isolated(child_seed(estimator.settings.seed, Stream.PRIOR_PREDICTIVE)):
                 drawn, outcomes = prior_draws(model, PRIOR_DRAWS)
@@ -139,10 +140,14 @@ def _copy(values: Tensor) -> np.ndarray:
 
 
 def _row_labels(index: pd.Index) -> np.ndarray:
-    """The data's index, if it can be a coordinate: ArviZ selects rows by unique, flat labels."""
-    if not index.is_unique:
-        return np.arange(len(index))
-    return np.array(index.to_flat_index().map(str) if index.nlevels > 1 else index)
+    """The data's index, if it can be a coordinate: ArviZ selects rows by unique, flat labels.
+
+    netCDF holds numbers, naive times and text, so any other label becomes text.
+    """
+    labels = np.array(index.to_flat_index())
+    if labels.dtype.kind not in "iufM":
+        labels = np.array([str(label) for label in labels], dtype=object)
+    return labels if pd.Index(labels).is_unique else np.arange(len(index))
 
 
 def _assemble(groups: dict[str, Variables], coords: dict[str, Any]) -> Any:

@@ -1,5 +1,7 @@
-"""The Bayesian model of a fit: priors on the output layer and the globals, and the likelihood."""
+"""The Bayesian model of a fit, as one Pyro function. Every density is read off that function."""
 
+import copy
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -7,131 +9,227 @@ from typing import Any
 import pyro
 import pyro.distributions as dist
 import torch
+from pyro.poutine.messenger import Messenger
 from torch import Tensor
-from torch.distributions import biject_to
+from torch.distributions import Distribution, biject_to
 from torch.distributions.transforms import Transform, identity_transform
 
 from bayesdml.core.problem import Problem
-from bayesdml.network import Network
+from bayesdml.families import Rows
+from bayesdml.families.handlers import unvalidated
+from bayesdml.network import Design, Network
+
+# A scale is log-normal around 1, and within a factor of 7 of it 19 times in 20.
+LOG_SCALE_SD = 1.0
 
 
 @dataclass(frozen=True)
-class StatedPrior:
-    """A constant with a prior of its own, in natural units.
+class Site:
+    """A latent site, whose value is `onto` of some unconstrained coordinates."""
 
-    `natural` maps the constant's weight to those units, and `onto` the real line to the prior's
-    support. They differ when a user's prior narrows the support.
-    """
-
-    position: int
-    prior: Any  # a torch or a Pyro distribution
-    natural: Transform
+    name: str
+    coordinates: int | slice
     onto: Transform
 
 
 @dataclass(frozen=True)
-class BayesianModel:
-    """The Pyro model: call it, or give it to `pyro.render_model` or `Predictive`.
+class Quadratic:
+    """The loss of some rows to second order around the weights `at`."""
 
-    Sites are one per constant (the mean of each θ term, and each global), "weights" for the
-    output layer, and "y". The same density on unconstrained `coordinates` serves the samplers.
+    at: Tensor
+    loss: float
+    gradient: Tensor
+    hessian: Tensor
+
+    def change(self, weights: Tensor) -> Tensor:
+        step = weights - self.at
+        return (step * (self.gradient + 0.5 * step @ self.hessian)).sum(-1)
+
+
+@dataclass(frozen=True)
+class BayesianModel:
+    """The Pyro model: call it, or give it to `pyro.render_model`, `Predictive`, `SVI` or `NUTS`.
+
+    Its sites are one per constant (the mean of each θ term, and each global), "weight scales" for
+    the wide layer, "weights" for the output layer, and "y".
+
+    Attributes:
+        temperature: Divides the log-likelihood, where the family overstates what a row tells.
+        stride: Only one row in so many is in "y". The others enter through `others`.
     """
 
     problem: Problem
     network: Network
+    temperature: float = 1.0
+    stride: int = 1
+    others: Quadratic | None = None
 
     def __call__(self, observe: bool = True) -> Tensor:
         """Run the model on the training rows. With `observe=False`, "y" is drawn too."""
-        problem = self.problem
-        phi = self.network.design(problem.inputs).phi(self.sample_weights())
+        weights = self.sample_weights()
+        if self.others is not None:
+            pyro.factor("other rows", self.others.change(weights) / -self.temperature)
+        phi = self.design.phi(weights)
         # Outer plates leave a unit axis where the rows go.
         phi = phi.squeeze(-3) if phi.ndim > 2 else phi
-        with pyro.plate("row", problem.n, dim=-1), pyro.poutine.scale(scale=self._row_scale):
-            outcome = problem.likelihood.distribution(phi, problem.rows)
-            return pyro.sample("y", outcome, obs=problem.rows.y if observe else None)
+        with pyro.plate("row", phi.shape[-2], dim=-1), pyro.poutine.scale(scale=self._row_scale):
+            outcome = self.problem.likelihood.distribution(phi, self._rows)
+            return pyro.sample("y", outcome, obs=self._rows.y if observe else None)
 
     def sample_weights(self) -> Tensor:
         """The model's latent sites, joined into the network's weights (..., M)."""
-        problem, network = self.problem, self.network
-        size, spread = network.n_parameters, network.variance.sqrt()
-        stated = {each.position: each for each in self.stated}
-        parts = []
-        for p, name in enumerate(problem.likelihood.names):
-            if p in problem.wiring.fixed:
-                value = network.weights[p]
-            elif p in stated:
-                own = stated[p].prior
-                # Pyro cannot sample a plain torch distribution until it is wrapped.
-                own = own if callable(own) else dist.TransformedDistribution(own, [])
-                value = stated[p].natural.inv(pyro.sample(name, own).to(spread))
-            else:
-                centred = bool(problem.to_raw[p].count_nonzero() > 1)
-                prior = dist.Normal(network.prior_mean[p], spread[p])
-                value = pyro.sample(f"{name} at mean T" if centred else name, prior)
-            parts.append(value)
-        weights = torch.stack(torch.broadcast_tensors(*parts), -1)
-        if len(spread) > size:
-            hidden = pyro.sample("weights", dist.Normal(0.0, spread[size:]).to_event(1))
-            weights = torch.cat([weights, hidden.expand(*weights.shape[:-1], -1)], -1)
-        return weights
-
-    @property
-    def _row_scale(self) -> Tensor:
-        return self.problem.weights.clamp(min=torch.finfo(torch.float64).tiny)
+        network, size = self.network, self.network.n_parameters
+        constants = [
+            natural.inv(pyro.sample(name, prior).to(network.weights)) if name else prior
+            for name, prior, natural in self._constants
+        ]
+        weights = torch.stack(torch.broadcast_tensors(*constants), -1)
+        if len(network.weights) == size:
+            return weights
+        spread = network.variance[size:].sqrt()
+        if network.scaled_by is not None:
+            scales = pyro.sample("weight scales", self._scale_prior)
+            # The 1 at the end serves the weights whose scale is numbered −1.
+            padded = torch.nn.functional.pad(scales, (0, 1), value=1.0)
+            spread = spread * padded[..., network.scaled_by[size:]]
+        hidden = pyro.sample("weights", dist.Normal(0.0, spread).to_event(1))
+        return torch.cat([weights.expand(*hidden.shape[:-1], -1), hidden], -1)
 
     @cached_property
-    def stated(self) -> tuple[StatedPrior, ...]:
-        likelihood, given = self.problem.likelihood, self.problem.priors
-        own = {each.name: each for each in likelihood.globals}
-        stated = []
-        for p, name in enumerate(likelihood.names):
+    def design(self) -> Design:
+        return self.network.design(self.problem.inputs[:, :: self.stride])
+
+    @cached_property
+    def _rows(self) -> Rows:
+        return self.problem.rows.take(slice(0, None, self.stride))
+
+    @cached_property
+    def _row_scale(self) -> Tensor:
+        scale = self.problem.weights[:: self.stride] / self.temperature
+        return scale.clamp(min=torch.finfo(scale.dtype).tiny)
+
+    @cached_property
+    def _scale_prior(self) -> Any:
+        zeros = self.network.weights.new_zeros(self.network.n_scales)
+        return dist.LogNormal(zeros, LOG_SCALE_SD).to_event(1)
+
+    @cached_property
+    def _constants(self) -> list[tuple[str, Any, Transform]]:
+        """Each constant's site, its prior, and the map from its weight to the prior's units.
+
+        A fixed constant has no site, and its value stands in for the prior.
+        """
+        problem, network = self.problem, self.network
+        own = {each.name: each for each in problem.likelihood.globals}
+        constants: list[tuple[str, Any, Transform]] = []
+        for p, name in enumerate(problem.likelihood.names):
             natural = own[name].transform if name in own else identity_transform
-            if name in given:
-                onto = biject_to(given[name].support)
-                stated.append(StatedPrior(p, given[name], natural, onto))
-            elif name in own:
-                stated.append(StatedPrior(p, own[name].prior, natural, natural))
-        return tuple(stated)
+            if p in problem.wiring.fixed:
+                constants.append(("", network.weights[p], natural))
+            elif name in problem.priors or name in own:
+                stated = problem.priors[name] if name in problem.priors else own[name].prior
+                prior = _moved(stated, network.weights)
+                # Pyro cannot sample a plain torch distribution until it is wrapped.
+                prior = prior if callable(prior) else dist.TransformedDistribution(prior, [])
+                constants.append((name, prior, natural))
+            else:
+                centred = bool(problem.to_raw[p].count_nonzero() > 1)
+                prior = dist.Normal(network.prior_mean[p], network.variance[p].sqrt())
+                constants.append((f"{name} at mean T" if centred else name, prior, natural))
+        return constants
+
+    @cached_property
+    def sites(self) -> tuple[Site, ...]:
+        """The latent sites. Coordinates are laid out as the M weights, then the log scales."""
+        size, total = self.network.n_parameters, len(self.network.weights)
+        sites = [
+            Site(name, p, biject_to(prior.support))
+            for p, (name, prior, _) in enumerate(self._constants)
+            if name
+        ]
+        if self.network.n_scales:
+            sites.append(Site("weight scales", slice(total, None), dist.transforms.ExpTransform()))
+        if total > size:
+            sites.append(Site("weights", slice(size, total), identity_transform))
+        return tuple(sites)
 
     @cached_property
     def free(self) -> Tensor:
         """Positions of the weights that are not fixed."""
         fixed = self.problem.wiring.fixed
-        return torch.tensor([i for i in range(len(self.network.weights)) if i not in fixed]).to(
-            self.problem.device
-        )
-
-    @cached_property
-    def _normal_precision(self) -> Tensor:
-        precision = 1 / self.network.variance
-        precision[[each.position for each in self.stated] + list(self.problem.wiring.fixed)] = 0.0
-        return precision
+        free = [i for i in range(len(self.network.weights)) if i not in fixed]
+        return torch.tensor(free, dtype=torch.long, device=self.problem.device)
 
     def weights(self, coordinates: Tensor) -> Tensor:
-        """The network's weights (..., M) at unconstrained coordinates (..., M)."""
-        for each in self.stated:
-            if each.onto != each.natural:
-                value = each.natural.inv(each.onto(coordinates[..., each.position]))
-                coordinates = coordinates.select_scatter(value, -1, each.position)
-        return coordinates
+        """The network's weights (..., M) at unconstrained coordinates (..., M + scales)."""
+        values = {site.name: site.onto(coordinates[..., site.coordinates]) for site in self.sites}
+        with unvalidated(), _AtValues(values):
+            return self.sample_weights()
+
+    def log_joint(self, coordinates: Tensor) -> Tensor:
+        """The log density of the coordinates and the outcomes, (...)."""
+        return self._log_density(self, coordinates)
 
     def log_prior(self, coordinates: Tensor) -> Tensor:
-        """The prior's log density in the coordinates, up to a constant."""
-        total = (coordinates - self.network.prior_mean).square() @ self._normal_precision * -0.5
-        for each in self.stated:
-            free = coordinates[..., each.position]
-            value = each.onto(free)
-            total = total + each.prior.log_prob(value) + each.onto.log_abs_det_jacobian(free, value)
-        return total
+        return self._log_density(self.sample_weights, coordinates)
+
+    def _log_density(self, program: Callable[[], Tensor], coordinates: Tensor) -> Tensor:
+        values, terms = {}, []
+        for site in self.sites:
+            free = coordinates[..., None, site.coordinates]
+            values[site.name] = site.onto(free)
+            if site.onto != identity_transform:
+                jacobian = site.onto.log_abs_det_jacobian(free, values[site.name])
+                terms.append(jacobian.flatten(coordinates.ndim - 1))
+        with unvalidated(), _AtValues(values, terms):
+            program()
+        return sum((term.sum(-1) for term in terms), coordinates.new_zeros(()))
 
     def initial_coordinates(self) -> Tensor:
         """The trained weights, with any that a prior rules out moved inside its support."""
-        coordinates = self.network.weights.clone()
-        for each in self.stated:
-            free = each.onto.inv(each.natural(coordinates[each.position]))
-            inside = each.prior.support.check(each.natural(coordinates[each.position]))
-            coordinates[each.position] = free if inside and free.isfinite() else 0.0
+        network = self.network
+        coordinates = torch.cat([network.weights, network.weights.new_zeros(network.n_scales)])
+        for p, (name, prior, natural) in enumerate(self._constants):
+            if name:
+                value = natural(coordinates[p])
+                free = biject_to(prior.support).inv(value)
+                coordinates[p] = free if prior.support.check(value) and free.isfinite() else 0.0
         if not (finite := self.weights(coordinates).isfinite()).all():
             name = self.problem.likelihood.names[int((~finite).nonzero()[0])]
             raise ValueError(f"priors['{name}'] lies outside the values that '{name}' can take.")
         return coordinates
+
+
+class _AtValues(Messenger):
+    """Give the latent sites these values, and add every site's log density to `terms`.
+
+    It does what `condition` and `trace` do together, several times faster, and hides the sites
+    from outer handlers.
+    """
+
+    def __init__(self, values: Mapping[str, Tensor], terms: list[Tensor] | None = None) -> None:
+        super().__init__()
+        self.values, self.terms = values, terms
+
+    def _pyro_sample(self, msg: Any) -> None:
+        msg["stop"] = True
+        if not msg["is_observed"]:
+            if msg["name"] not in self.values:
+                return  # a plate's indices
+            msg.update(value=self.values[msg["name"]], done=True)
+        if self.terms is not None:
+            self.terms.append(msg["fn"].log_prob(msg["value"]) * msg["scale"])
+
+
+def _moved(part: Any, like: Tensor) -> Any:
+    """A copy of a distribution, with every tensor in it on `like`'s device and as precise."""
+    if isinstance(part, Tensor):
+        return part.to(like) if part.is_floating_point() else part.to(like.device)
+    if isinstance(part, list):
+        return [_moved(each, like) for each in part]
+    if not isinstance(part, Distribution | Transform):
+        return part
+    moved = copy.copy(part)
+    # A transform and its inverse refer to each other.
+    vars(moved).update({k: _moved(v, like) for k, v in vars(moved).items() if k != "_inv"})
+    return moved

@@ -1,4 +1,4 @@
-"""Draw from the posterior of the output layer and the globals."""
+"""Draw from the posterior of the network's weights and the globals."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -10,10 +10,12 @@ from bayesdml._util.runtime import run_tasks, stage
 from bayesdml._util.seeds import Stream, child_seed
 from bayesdml.core.problem import Problem
 from bayesdml.core.settings import Settings
+from bayesdml.inference.assembly import build_model
+from bayesdml.inference.laplace import needs_sandwich
 from bayesdml.inference.model import BayesianModel
 from bayesdml.inference.nuts import nearly_normal, run_chain
-from bayesdml.inference.svi import run_svi
-from bayesdml.inference.whitening import whiten
+from bayesdml.inference.svi import Guide, run_svi
+from bayesdml.inference.whitening import Whitened, whiten
 from bayesdml.network import Network
 
 # Past this many rows, SVI takes the others' likelihood to second order.
@@ -27,11 +29,12 @@ class Posterior:
 
     Attributes:
         network: Its weights are the draws' mean.
-        elbo: SVI's objective at each step; empty for NUTS.
+        elbo: SVI's objective at each step; empty for other draws.
         converged: SVI came to rest, or NUTS had no divergence.
-        sample_stats: NUTS's statistics, each (chains, draws).
+        sample_stats: NUTS's statistics, each (chains, draws); empty for other draws.
         calibrated: The draws were rescaled to the sandwich covariance, as a quasi-likelihood,
             weights or clusters require.
+        temperature: What the log-likelihood was divided by.
     """
 
     network: Network
@@ -40,56 +43,82 @@ class Posterior:
     converged: bool
     sample_stats: Mapping[str, Tensor]
     calibrated: bool
+    temperature: float = 1.0
+
+    def model(self, problem: Problem) -> BayesianModel:
+        """The Pyro model whose posterior this is."""
+        return BayesianModel(problem, self.network, self.temperature)
+
+    @property
+    def sampler(self) -> str:
+        return "NUTS" if self.sample_stats else "SVI" if len(self.elbo) else "own draws"
 
     @property
     def note(self) -> str:
         """One sentence on how the sampler ended."""
+        chains, draws = self.draws.shape[:2]
         if self.sample_stats:
-            chains, draws = self.draws.shape[:2]
             count = int(self.sample_stats["diverging"].sum())
             advice = " Raise warmup=, or give the globals tighter priors." if count else ""
             return f"NUTS: {chains} chains of {draws} draws, with {count} divergences.{advice}"
+        if not len(self.elbo):
+            return f"The {chains * draws:,} draws are your own, and their convergence is unchecked."
         if self.converged:
             return f"SVI converged after {len(self.elbo)} steps."
+        spoilt = int((~self.elbo.isfinite()).sum())
+        reason = f", and the density was not finite in {spoilt} of them" * bool(spoilt)
         return (
-            f"SVI did not converge in {len(self.elbo)} steps. The debiased rows do not depend on "
-            "it; for the others use method='nuts'."
+            f"SVI did not converge in {len(self.elbo)} steps{reason}. The debiased rows do not "
+            "depend on it; for the others use method='nuts'."
         )
 
 
 def sample_posterior(
-    problem: Problem, network: Network, settings: Settings, progress: bool
+    problem: Problem,
+    network: Network,
+    settings: Settings,
+    progress: bool,
+    guide: Guide | None = None,
 ) -> Posterior:
-    """Run SVI or NUTS from a trained network."""
-    model = BayesianModel(problem, network.recentred(problem.inputs, problem.weights))
-    chains, draws = settings.chains, settings.draws
+    """Add the wide layer to a grown network, and run SVI or NUTS on the whole."""
+    model = build_model(problem, network)
+    elbo = network.weights.new_zeros(0)
     stats: dict[str, Tensor] = {}
     if settings.method == "svi":
         whitened = whiten(model, _SVI_EXACT_ROWS)
         with stage("SVI", None, progress) as advance:
-            u, elbo, converged = run_svi(whitened, chains * draws, advance)
-        u = u.reshape(chains, draws, -1)
+            found = run_svi(whitened, settings.chains * settings.draws, advance, guide)
+        u = found.draws.unflatten(0, (settings.chains, settings.draws))
+        elbo, converged = found.elbo, found.converged
     else:
-        if (cells := problem.n * len(network.weights)) > MAX_NUTS_CELLS:
+        if (cells := problem.n * len(model.network.weights)) > MAX_NUTS_CELLS:
             raise ValueError(
                 f"NUTS would hold {cells:,} rows × weights, and the limit is {MAX_NUTS_CELLS:,}. "
                 "Use method='svi', which agrees with it at this size."
             )
         whitened = whiten(model, problem.n)
-        serial = settings.n_jobs == 1
-        total = chains * (settings.warmup + draws) if serial else chains
-        with stage("NUTS", total, progress) as advance:
-            seeds = (child_seed(settings.seed, Stream.CHAINS, chain) for chain in range(chains))
-            shared = (whitened, nearly_normal(whitened), settings.warmup, draws)
-            tasks = [(*shared, seed, advance if serial else None) for seed in seeds]
-            runs = []
-            for run in run_tasks(run_chain, tasks, settings.n_jobs):
-                runs.append(run)
-                if not serial:
-                    advance()
-        u = torch.stack([run[0] for run in runs])
-        stats = {name: torch.stack([run[1][name] for run in runs]) for name in runs[0][1]}
-        elbo, converged = u.new_zeros(0), not stats["diverging"].any()
-    weights = whitened.weights(u)
+        u, stats = _run_chains(whitened, settings, progress)
+        converged = not stats["diverging"].any()
+    weights = model.weights(whitened.calibrate(whitened.coordinates(u)[0]))
     mean = replace(model.network, weights=weights.mean((0, 1)))
-    return Posterior(mean, weights, elbo, converged, stats, whitened.sandwich is not None)
+    return Posterior(
+        mean, weights, elbo, converged, stats, needs_sandwich(model), model.temperature
+    )
+
+
+def _run_chains(
+    whitened: Whitened, settings: Settings, progress: bool
+) -> tuple[Tensor, dict[str, Tensor]]:
+    chains, serial = settings.chains, settings.n_jobs == 1
+    total = chains * (settings.warmup + settings.draws) if serial else chains
+    with stage("NUTS", total, progress) as advance:
+        seeds = (child_seed(settings.seed, Stream.CHAINS, chain) for chain in range(chains))
+        shared = (whitened, nearly_normal(whitened), settings.warmup, settings.draws)
+        tasks = [(*shared, seed, advance if serial else None) for seed in seeds]
+        runs = []
+        for run in run_tasks(run_chain, tasks, settings.n_jobs):
+            runs.append(run)
+            if not serial:
+                advance()
+    stats = {name: torch.stack([run[1][name] for run in runs]) for name in runs[0][1]}
+    return torch.stack([run[0] for run in runs]), stats

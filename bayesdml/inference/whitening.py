@@ -1,145 +1,103 @@
-"""The posterior in coordinates where its Laplace approximation is N(0, I).
+"""The model, reparameterised so that its posterior is nearly N(0, I).
 
-A mean-field guide drops no correlation there, and NUTS needs no mass matrix.
+A mean-field guide drops no correlation there, and NUTS needs no mass matrix. The weights are
+whitened given the prior's scales, which removes the funnel between the two.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+import pyro
+import pyro.distributions as dist
 import torch
 from torch import Tensor
 
-from bayesdml._util.runtime import chunks
-from bayesdml.inference.model import BayesianModel
-from bayesdml.network import Design, WeightedLoss, expand
-
-_MAX_STEPS = 60
-_CLOSE_ENOUGH = 0.05
-
-
-@dataclass(frozen=True)
-class Quadratic:
-    """The loss of some rows to second order around the weights `at`.
-
-    `noise` is the covariance of the gradient over samples, where a sandwich is wanted.
-    """
-
-    at: Tensor
-    loss: float
-    gradient: Tensor
-    hessian: Tensor
-    noise: Tensor | None = None
-
-    def change(self, weights: Tensor) -> Tensor:
-        step = weights - self.at
-        return (step * (self.gradient + 0.5 * step @ self.hessian)).sum(-1)
+from bayesdml.inference.laplace import Laplace, find_mode
+from bayesdml.inference.model import BayesianModel, Quadratic
+from bayesdml.inference.scales import Scale, describe_scale
 
 
 @dataclass(frozen=True)
 class Whitened:
-    """The posterior of u, with coordinates = mode + u @ root.
+    """A Pyro model of one site, "u": an entry for each free weight, then one for each scale.
 
-    The likelihood is exact on the rows of `objective`; the others enter through `tail`. It is
-    divided by `temperature`. `sandwich` is the covariance that u should have where the likelihood
-    is not the data's law.
+    Attributes:
+        root: (F, F), from u to the weights' departures from the mode, at the mode's scales.
+        curves: (3, scales), from u to the log scales' moves; see `Scale.quantile_curve`.
     """
 
     model: BayesianModel
-    mode: Tensor
+    laplace: Laplace
     root: Tensor
-    design: Design
-    objective: WeightedLoss
-    tail: Quadratic | None
-    temperature: float
-    sandwich: Tensor | None
+    scales: tuple[Scale, ...]
+    curves: Tensor
+
+    def __call__(self) -> None:
+        u = pyro.sample("u", dist.Normal(self.origin, 1.0).to_event(1).mask(False))
+        pyro.factor("posterior", self.log_density(u))
+
+    @property
+    def origin(self) -> Tensor:
+        return self.root.new_zeros(len(self.root) + len(self.scales))
 
     def log_density(self, u: Tensor) -> Tensor:
-        """The log posterior at u (..., F), up to a constant."""
-        coordinates = self.mode + u @ self.root
-        weights = self.model.weights(coordinates)
-        loss = self.objective.loss(self.design.phi(weights)).sum(-1)
-        if self.tail is not None:
-            loss = loss + self.tail.change(weights)
-        return self.model.log_prior(coordinates).sub(loss, alpha=1 / self.temperature)
+        """The log posterior at u (..., F + scales), up to a constant."""
+        coordinates, log_jacobian = self.coordinates(u)
+        return self.model.log_joint(coordinates) + log_jacobian
 
-    def weights(self, u: Tensor) -> Tensor:
-        """Weights for draws of u, with the open-faced sandwich adjustment of Shaby (2014)."""
-        if self.sandwich is not None:
-            values, vectors = torch.linalg.eigh(self.sandwich)
-            centre = u.flatten(0, -2).mean(0)
-            u = centre + (u - centre) @ (vectors * values.relu().sqrt() @ vectors.T)
-        return self.model.weights(self.mode + u @ self.root)
+    def coordinates(self, u: Tensor) -> tuple[Tensor, Tensor]:
+        """The model's coordinates, and the log determinant of the map up to a constant."""
+        mode, free, size = self.laplace.mode, self.model.free, len(self.root)
+        centre, departure = mode[free], u[..., :size] @ self.root
+        moves, log_jacobian = u[..., size:], u.new_zeros(())
+        if self.scales:
+            (a, b, c), hyperbola = self.curves, (1 + moves.square()).sqrt()
+            log_jacobian = (b + c * moves / hyperbola).log().sum(-1)
+            moves = a + b * moves + c * hyperbola
+        for scale, move in zip(self.scales, moves.unbind(-1), strict=True):
+            ratio = scale.precision_ratio(move)
+            centre = scale.stretch(centre, ratio.reciprocal())
+            departure = scale.stretch(departure, ratio.rsqrt())
+            log_jacobian = log_jacobian - ratio.log().sum(-1) / 2
+        count = len(self.model.network.weights)
+        weights = mode[:count].expand(*u.shape[:-1], -1).index_copy(-1, free, centre + departure)
+        return torch.cat([weights, mode[count:] + moves], -1), log_jacobian
+
+    def calibrate(self, coordinates: Tensor) -> Tensor:
+        """Draws with the open-faced sandwich adjustment of Shaby (2014), where it is needed."""
+        if self.laplace.noise is None:
+            return coordinates
+        values, vectors = torch.linalg.eigh(self.root @ self.laplace.noise @ self.root.T)
+        stretch = (self.laplace.factor @ vectors * values.relu().sqrt()) @ (vectors.T @ self.root)
+        free = coordinates[..., self.model.free]
+        centre = free.flatten(0, -2).mean(0)
+        return coordinates.index_copy(-1, self.model.free, centre + (free - centre) @ stretch)
 
 
 def whiten(model: BayesianModel, exact_rows: int) -> Whitened:
-    """Find the mode on all rows by Newton's method, and whiten by the Hessian there."""
-    problem, free = model.problem, model.free
-    data = problem.data
-    robust = problem.likelihood.quasi or data.weights is not None or data.cluster is not None
-    head = slice(0, None, -(-problem.n // exact_rows))
-    design = model.network.design(problem.inputs[:, head])
-    objective = problem.objective.take(head)
-    temperature = 1.0
-    if problem.likelihood.quasi or data.weights is not None:
-        terms = list(range(objective.n_terms))
-        temperature = expand(objective, design.phi(model.network.weights), False).dispersion(terms)
-
-    point, best, lowest = model.initial_coordinates(), None, torch.inf
-    for _ in range(_MAX_STEPS):
-        coordinates = point.clone().requires_grad_()
-        weights, log_prior = model.weights(coordinates), model.log_prior(coordinates)
-        whole = _quadratic(model, weights.detach(), robust)
-        value = whole.loss / temperature - float(log_prior.detach())
-        if best is not None and not value <= lowest:
-            point = (point + best) / 2
-            continue
-        best, lowest, expansion = point, value, whole
-        # Both the priors and the map to weights act on one coordinate at a time.
-        (stretch,) = torch.autograd.grad(weights.sum(), coordinates, retain_graph=True)
-        (pull,) = torch.autograd.grad(log_prior, coordinates, create_graph=True)
-        prior_precision = -torch.autograd.grad(pull.sum(), coordinates)[0].clamp(max=0.0)
-        outer = stretch * stretch[:, None] / temperature
-        precision = (whole.hessian * outer + prior_precision.diag())[free][:, free]
-        factor = torch.linalg.cholesky(precision)
-        gradient = (stretch * whole.gradient / temperature - pull.detach())[free]
-        step = torch.cholesky_solve(gradient[:, None], factor)[:, 0]
-        point = point.index_add(0, free, step, alpha=-1)
-        if step @ gradient < _CLOSE_ENOUGH * len(free):
-            best = point
-            break
-    assert best is not None
-
-    inverse = torch.linalg.solve_triangular(factor, torch.eye(len(free)).to(best), upper=False)
-    root = best.new_zeros(len(free), len(best)).index_copy_(1, free, inverse)
-    sandwich = tail = None
-    if expansion.noise is not None:
-        sandwich = root @ (expansion.noise * outer / temperature + prior_precision.diag()) @ root.T
-    if problem.n > exact_rows:
-        loss, score, curvature = objective.derivatives(design.phi(expansion.at))
-        tail = Quadratic(
-            expansion.at,
-            expansion.loss - float(loss.sum()),
-            expansion.gradient - design.gradient(score),
-            expansion.hessian - design.hessian(curvature),
-        )
-    return Whitened(model, best, root, design, objective, tail, temperature, sandwich)
+    """Whiten at the mode on all rows. Past `exact_rows`, the others enter to second order."""
+    network, free, laplace = model.network, model.free, find_mode(model)
+    identity = torch.eye(len(free)).to(laplace.mode)
+    root = torch.linalg.solve_triangular(laplace.factor, identity, upper=False)
+    scales, curves = [], root.new_zeros(3, network.n_scales)
+    if network.scaled_by is not None:
+        mean, covariance, spread = laplace.mode[free], root.T @ root, network.variance[free].sqrt()
+        for g, log_scale in enumerate(laplace.mode[len(network.weights) :]):
+            members = (network.scaled_by[free] == g).nonzero()[:, 0]
+            scales.append(describe_scale(mean, covariance, members, spread[members], log_scale))
+            curves[:, g] = scales[-1].quantile_curve()
+    if model.problem.n > exact_rows:
+        model = _thinned(model, -(-model.problem.n // exact_rows), laplace.expansion)
+    return Whitened(model, laplace, root, tuple(scales), curves)
 
 
-def _quadratic(model: BayesianModel, weights: Tensor, robust: bool) -> Quadratic:
-    problem, size = model.problem, len(weights)
-    loss, gradient, hessian = 0.0, torch.zeros_like(weights), weights.new_zeros(size, size)
-    noise, cluster = torch.zeros_like(hessian), problem.cluster
-    sums = None if cluster is None else weights.new_zeros(size, int(cluster.max()) + 1)
-    for part in chunks(problem.n, min(size, 40)):
-        design = model.network.design(problem.inputs[:, part])
-        here = expand(problem.objective.take(part), design.phi(weights), bool(model.network.units))
-        loss += here.loss
-        gradient += design.gradient(here.score)
-        hessian += here.hessian(design, problem.objective.n_terms, True, 1.0)
-        if sums is not None and cluster is not None:
-            sums.index_add_(1, cluster[part], design.row_gradients(here.score))
-        elif robust:
-            rows = design.row_gradients(here.score)
-            noise += rows @ rows.T
-    if sums is not None:
-        noise = torch.cov(sums).reshape(size, size) * sums.shape[1]
-    return Quadratic(weights, loss, gradient, hessian, noise if robust else None)
+def _thinned(model: BayesianModel, stride: int, whole: Quadratic) -> BayesianModel:
+    design = replace(model, stride=stride).design
+    objective = model.problem.objective.take(slice(0, None, stride))
+    loss, score, curvature = objective.derivatives(design.phi(whole.at))
+    others = Quadratic(
+        whole.at,
+        whole.loss - float(loss.sum()),
+        whole.gradient - design.gradient(score),
+        whole.hessian - design.hessian(curvature),
+    )
+    return replace(model, stride=stride, others=others)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import accumulate, pairwise, starmap
 
 import torch
 from torch import Tensor
@@ -20,12 +21,19 @@ class Design:
     n_parameters: int
 
     @cached_property
-    def _selector(self) -> Tensor:
-        return torch.nn.functional.one_hot(self.owner, self.n_parameters).T.to(self.features)
+    def _spans(self) -> list[tuple[int, slice]]:
+        """The runs of hidden features that feed one parameter."""
+        owners, counts = self.owner[self.n_parameters :].unique_consecutive(return_counts=True)
+        edges = accumulate(counts.tolist(), initial=self.n_parameters)
+        return list(zip(owners.tolist(), starmap(slice, pairwise(edges)), strict=True))
 
     def phi(self, weights: Tensor) -> Tensor:
         """Parameters (..., n, P) from weights (..., M)."""
-        return ((weights[..., None, :] * self._selector) @ self.features).mT
+        columns = list(weights[..., : self.n_parameters, None].unbind(-2))
+        for p, span in self._spans:
+            columns[p] = columns[p] + weights[..., span] @ self.features[span]
+        shape = (*weights.shape[:-1], self.features.shape[1])
+        return torch.stack([column.expand(shape) for column in columns], -2).mT
 
     def row_gradients(self, score: Tensor) -> Tensor:
         """Each row's gradient in the weights, (M, n), from its gradient in φ, (n, P)."""
@@ -40,16 +48,12 @@ class Design:
         size = self.n_parameters
         total = self.features.new_empty(len(self.owner), len(self.owner))
         total[:size, :size] = curvature.sum(0)
-        owner, hidden = self.owner[size:], self.features[size:]
-        owners, counts = (each.tolist() for each in owner.unique_consecutive(return_counts=True))
-        ends = torch.tensor(counts).cumsum(0).tolist()
-        spans = [slice(end - count, end) for end, count in zip(ends, counts, strict=True)]
-        inner = total[size:, size:]
-        for i, (p, left) in enumerate(zip(owners, spans, strict=True)):
-            total[size:, :size][left] = hidden[left] @ curvature[:, p]
-            for q, right in zip(owners[i:], spans[i:], strict=True):
-                block = (hidden[left] * curvature[:, p, q].contiguous()) @ hidden[right].T
-                inner[left, right], inner[right, left] = block, block.T
+        for i, (p, left) in enumerate(self._spans):
+            total[left, :size] = self.features[left] @ curvature[:, p]
+            for q, right in self._spans[i:]:
+                weighted = self.features[left] * curvature[:, p, q].contiguous()
+                block = weighted @ self.features[right].T
+                total[left, right], total[right, left] = block, block.T
         total[:size, size:] = total[size:, :size].T
         return total
 
@@ -60,6 +64,9 @@ class Network:
 
     `weights` have the P constants first, and the prior N(`prior_mean`, `variance`). As the
     activations are centred, constant p is the mean of φ_p over the training rows.
+
+    `scaled_by` (M,) numbers the random scale that multiplies each weight's prior spread, with −1
+    for none. It is None where no weight has one.
     """
 
     units: tuple[Unit, ...]
@@ -68,6 +75,11 @@ class Network:
     weights: Tensor
     prior_mean: Tensor
     variance: Tensor
+    scaled_by: Tensor | None = None
+
+    @property
+    def n_scales(self) -> int:
+        return 0 if self.scaled_by is None else int(self.scaled_by.max()) + 1
 
     @property
     def n_parameters(self) -> int:

@@ -30,10 +30,11 @@ class Unit:
     | step | threshold, low, high | low where the child is at most the threshold, else high |
     | product | none | the first child times the second |
     | silu | none | x·sigmoid(x) of the child |
+    | tanh | none | tanh of the child |
     | module | none | a user's torch module on the child |
     """
 
-    kind: Literal["inputs", "mix", "curves", "step", "product", "silu", "module"]
+    kind: Literal["inputs", "mix", "curves", "step", "product", "silu", "tanh", "module"]
     children: tuple["Unit", ...] = ()
     values: Tensor | None = None
     module: torch.nn.Module | None = None
@@ -60,6 +61,9 @@ class Activations:
             return children[0] * children[1]
         if unit.kind == "silu":
             return torch.nn.functional.silu(children[0])
+        if unit.kind == "tanh":
+            # Several times faster than torch.tanh in double precision.
+            return children[0].mul(2).sigmoid_().mul_(2).sub_(1)
         if unit.module is not None:
             with torch.no_grad():
                 return unit.module(children[0].T).T

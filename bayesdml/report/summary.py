@@ -36,7 +36,7 @@ def headline(estimator: Estimator) -> str:
     problem = estimator.problem
     return (
         f"{problem.data.outcome}: {problem.likelihood.family.name}, "
-        f"{estimator.settings.method.upper()}, {counted(problem.n, 'row')}"
+        f"{estimator.posterior.sampler}, {counted(problem.n, 'row')}"
     )
 
 

@@ -11,7 +11,6 @@ from scipy import stats
 
 import bayesdml as bd
 from bayesdml.analysis.idata import arviz
-from bayesdml.inference.whitening import whiten
 
 N = 200
 QUICK = {"progress": False, "folds": 2, "repeats": 1, "chains": 2}
@@ -142,22 +141,3 @@ def test_pyro_renders_the_model(svi):
 def test_predictive_runs_the_model(svi, parallel):
     sites = Predictive(svi.model, num_samples=3, parallel=parallel)(observe=False)
     assert sites["y"].shape == (3, N) and len(sites["y"][:, 0].unique()) == 3
-
-
-def test_the_samplers_density_is_the_pyro_models(svi):
-    whitened = whiten(svi.model, N)
-    names = svi.estimator.problem.likelihood.names
-    sites = pyro.poutine.trace(svi.model).get_trace().stochastic_nodes
-    sites = [name for name in sites if name != "row"]
-    gaps = []
-    for u in torch.tensor(np.random.default_rng(0).normal(size=(4, len(whitened.root)))):
-        point = whitened.mode + u @ whitened.root
-        values, jacobian = [*point[: len(names)], point[len(names) :]], 0.0
-        for each in svi.model.stated:
-            free = point[each.position]
-            values[each.position] = each.onto(free)
-            jacobian += each.onto.log_abs_det_jacobian(free, each.onto(free))
-        conditioned = pyro.condition(svi.model, dict(zip(sites, values, strict=True)))
-        joint = pyro.poutine.trace(conditioned).get_trace().log_prob_sum()
-        gaps.append(float(joint + jacobian - whitened.log_density(u)))
-    assert np.ptp(gaps) < 1e-6

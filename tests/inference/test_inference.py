@@ -71,9 +71,11 @@ def test_nuts_matches_quadrature_under_either_force(monkeypatch, normal):
 
 
 def test_nuts_reports_divergences(monkeypatch):
-    kernel = nuts.NUTS
+    kernel = nuts._Kernel
     monkeypatch.setattr(
-        nuts, "NUTS", lambda **given: kernel(**given | {"step_size": 1e3, "adapt_step_size": False})
+        nuts,
+        "_Kernel",
+        lambda **given: kernel(**given | {"step_size": 1e3, "adapt_step_size": False}),
     )
     with pytest.warns(RuntimeWarning, match="10 divergences"):
         fitted = fit("y ~ t", confounded(), method="nuts", chains=1, draws=10, warmup=5)

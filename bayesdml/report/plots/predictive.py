@@ -13,7 +13,6 @@ from bayesdml.analysis.replication import censoring_times
 from bayesdml.core.problem import Problem
 from bayesdml.data import Dataset
 from bayesdml.estimation import Estimator
-from bayesdml.inference import BayesianModel
 from bayesdml.report.plots import canvas
 
 _ROWS, _DATA_SETS, _BINS = 5_000, 60, 40
@@ -32,9 +31,7 @@ def predictive(estimator: Estimator, prior: bool, ax: Axes | None) -> Axes:
         if likelihood.quasi or (likelihood.centre == "probability" and not prior):
             return _means(canvas.axes(ax), estimator, problem)
         if prior:
-            outcomes = prior_draws(BayesianModel(problem, estimator.posterior.network), _DATA_SETS)[
-                1
-            ]
+            outcomes = prior_draws(estimator.posterior.model(problem), _DATA_SETS)[1]
         else:
             outcomes = posterior_outcomes(estimator, problem, at_most(estimator, _DATA_SETS))
     if data.censored is not None:

@@ -38,6 +38,7 @@ def pack_network(network: Network) -> Tree:
         "weights": network.weights,
         "prior_mean": network.prior_mean,
         "prior_variance": network.variance,
+        "scaled_by": network.scaled_by,
     }
 
 
@@ -49,11 +50,11 @@ def unpack_network(saved: Tree, given: Given) -> Network:
         units.append(
             Unit(unit["kind"], tuple(units[at] for at in unit["children"]), values, module)
         )
-    arrays = ("owner", "centre", "weights", "prior_mean", "prior_variance")
-    return Network(
-        tuple(units[at] for at in saved["layer"]),
-        *(tensor(saved[key], given.device) for key in arrays),
-    )
+    keys = ("owner", "centre", "weights", "prior_mean", "prior_variance")
+    arrays = [tensor(saved[key], given.device) for key in keys]
+    if saved.get("scaled_by") is not None:
+        arrays.append(tensor(saved["scaled_by"], given.device))
+    return Network(tuple(units[at] for at in saved["layer"]), *arrays)
 
 
 def pack_architecture(architecture: Architecture | None) -> Tree | None:

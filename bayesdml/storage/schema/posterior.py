@@ -16,6 +16,7 @@ def pack_posterior(posterior: Posterior) -> Tree:
         "converged": posterior.converged,
         "sample_stats": dict(posterior.sample_stats),
         "calibrated": posterior.calibrated,
+        "temperature": posterior.temperature,
     }
 
 
@@ -28,4 +29,5 @@ def unpack_posterior(saved: Tree, given: Given) -> Posterior:
         # The sampler's statistics stay on the CPU whatever the device.
         sample_stats={name: torch.tensor(each) for name, each in saved["sample_stats"].items()},
         calibrated=saved["calibrated"],
+        temperature=saved.get("temperature", 1.0),
     )

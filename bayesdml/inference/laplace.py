@@ -1,0 +1,145 @@
+"""The Laplace approximation of the weights' posterior, at the prior scales that the data favour."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from bayesdml._util.runtime import chunks
+from bayesdml.inference.model import BayesianModel, Quadratic
+from bayesdml.inference.scales import settle_scales
+from bayesdml.network import Design, expand
+
+_MAX_STEPS = 60
+# The mean squared step, in posterior standard deviations, after which the samplers do the rest.
+_CLOSE_ENOUGH = 0.05
+# Shares of its diagonal that are added to a matrix in turn, until it is positive definite.
+_RIDGES = (0.0, 1e-12, 1e-9, 1e-6, 1e-3, 1.0, 1e3)
+# Chunks of 10,000 rows keep the products of features efficient, and their memory small.
+_CHUNK_WIDTH = 40
+
+
+@dataclass(frozen=True)
+class Laplace:
+    """A normal over the F free weights' coordinates, given the log scales at the end of `mode`.
+
+    Attributes:
+        factor: The lower Cholesky factor of its precision, (F, F).
+        expansion: The loss of all rows around a point near the mode.
+        noise: The covariance over samples of the log posterior's gradient, (F, F), where the
+            likelihood is not the data's law.
+    """
+
+    mode: Tensor
+    factor: Tensor
+    expansion: Quadratic
+    noise: Tensor | None
+
+
+def find_mode(model: BayesianModel) -> Laplace:
+    """Newton's method on all rows. Each step also moves the log scales to their posterior means."""
+    network, free, temperature = model.network, model.free, model.temperature
+    size = len(network.weights)
+    point, best = model.initial_coordinates(), None
+    for _ in range(_MAX_STEPS):
+        coordinates = point.clone().requires_grad_()
+        weights, log_prior = model.weights(coordinates), model.log_prior(coordinates)
+        whole, noise = _expand(model, weights.detach())
+        # Given the scales, the priors and the map to weights act on one coordinate at a time.
+        stretch = _gradient(weights.sum(), coordinates).detach()[free]
+        pull = _gradient(log_prior, coordinates)[free]
+        bend = -_gradient(pull.sum(), coordinates).detach()[free].clamp(max=0.0)
+        outer = stretch * stretch[:, None] / temperature
+        curvature = whole.hessian[free][:, free] * outer
+        gradient = stretch * whole.gradient[free] / temperature - pull.detach()
+        factor = cholesky(curvature + bend.diag()) if gradient.isfinite().all() else None
+        value = whole.loss / temperature - float(log_prior.detach())
+        if best is not None:
+            before = torch.cat([best.mode[:size], point[size:]])
+            lowest = best.expansion.loss / temperature - float(model.log_prior(before))
+            if factor is None or not value <= lowest:
+                point = (point + best.mode) / 2
+                continue
+        if factor is None:
+            break
+        noise = None if noise is None else noise[free][:, free] * outer / temperature
+        best = Laplace(point, factor, whole, None if noise is None else noise + bend.diag())
+
+        goal = point[free] - torch.cholesky_solve(gradient[:, None], factor)[:, 0]
+        log_scales = point[size:]
+        if network.scaled_by is not None:
+            scaled_by, spread = network.scaled_by[free], network.variance[free].sqrt()
+            goal, _, log_scales = settle_scales(
+                goal, torch.cholesky_inverse(factor), scaled_by, spread, log_scales
+            )
+            moves = torch.nn.functional.pad(log_scales - point[size:], (0, 1))
+            bend = bend * (-2 * moves[scaled_by]).exp()
+            factor = cholesky(curvature + bend.diag())
+        if factor is None or not goal.isfinite().all():
+            break
+        distance = ((goal - point[free]) @ factor).square().sum()
+        settled = bool(((log_scales - point[size:]).abs() < 0.5).all())
+        point = torch.cat([point[:size].index_copy(0, free, goal), log_scales])
+        if distance <= _CLOSE_ENOUGH * len(free) and settled:
+            return Laplace(point, factor, whole, None if noise is None else noise + bend.diag())
+    if best is None:
+        raise ValueError(
+            f"The likelihood of '{model.problem.data.outcome}' under the family "
+            f"'{model.problem.likelihood.family.name}' has no finite curvature at the fitted "
+            "values, so it has no posterior. Look for extreme outcomes, treatments or offsets, or "
+            "for many outcomes that are equal, and choose a family that allows for them."
+        )
+    return best
+
+
+def cholesky(matrix: Tensor) -> Tensor | None:
+    """The lower factor, with the least ridge that rounding needs; None if no ridge gives one."""
+    if matrix.isfinite().all():
+        diagonal = matrix.diagonal().abs()
+        # A coordinate that nothing bends keeps its own units.
+        diagonal = diagonal.where(diagonal > 0, 1.0)
+        for ridge in _RIDGES:
+            factor, failed = torch.linalg.cholesky_ex(matrix + (ridge * diagonal).diag())
+            if not failed:
+                return factor
+    return None
+
+
+def needs_sandwich(model: BayesianModel) -> bool:
+    data = model.problem.data
+    return model.problem.likelihood.quasi or data.weights is not None or data.cluster is not None
+
+
+def _gradient(value: Tensor, coordinates: Tensor) -> Tensor:
+    if not value.requires_grad:
+        return torch.zeros_like(coordinates)
+    return torch.autograd.grad(value, coordinates, create_graph=True, materialize_grads=True)[0]
+
+
+def _designs(model: BayesianModel) -> Iterator[tuple[slice, Design]]:
+    problem = model.problem
+    for part in chunks(problem.n, min(len(model.network.weights), _CHUNK_WIDTH)):
+        whole = part.stop - part.start == problem.n
+        yield part, model.design if whole else model.network.design(problem.inputs[:, part])
+
+
+def _expand(model: BayesianModel, weights: Tensor) -> tuple[Quadratic, Tensor | None]:
+    """The loss to second order, and its gradient's covariance if a sandwich is needed."""
+    problem, size, robust = model.problem, len(weights), needs_sandwich(model)
+    loss, gradient, hessian = 0.0, torch.zeros_like(weights), weights.new_zeros(size, size)
+    noise, cluster = torch.zeros_like(hessian), problem.cluster
+    sums = None if cluster is None else weights.new_zeros(size, int(cluster.max()) + 1)
+    for part, design in _designs(model):
+        here = expand(problem.objective.take(part), design.phi(weights), bool(model.network.units))
+        loss += here.loss
+        gradient += design.gradient(here.score)
+        hessian += here.hessian(design, problem.objective.n_terms, True, model.temperature)
+        if sums is not None and cluster is not None:
+            sums.index_add_(1, cluster[part], design.row_gradients(here.score))
+        elif robust:
+            rows = design.row_gradients(here.score)
+            noise += rows @ rows.T
+    if sums is not None:
+        noise = torch.cov(sums).reshape(size, size) * sums.shape[1]
+    return Quadratic(weights, loss, gradient, hessian), noise if robust else None
