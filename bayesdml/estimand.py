@@ -3,12 +3,15 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from enum import Enum
 from functools import cached_property
 from typing import Literal
 
 import pandas as pd
+import torch
 from torch import Tensor
 
+from bayesdml._util.runtime import chunks
 from bayesdml.core.problem import Problem
 from bayesdml.families import Rows
 
@@ -46,6 +49,11 @@ class State:
         """The source columns of these rows."""
         part = self.part if isinstance(self.part, slice) else self.part.cpu().numpy()
         return self.problem.data.columns.iloc[part]
+
+    @property
+    def drawn(self) -> bool:
+        """The treatments are nodes of their law, and not the observed ones."""
+        return self.rows.t.ndim > self.problem.data.t.ndim
 
     def at(self, t: Tensor) -> Rows:
         """These rows at other treatments, for the likelihood's methods."""
@@ -90,6 +98,7 @@ class Estimand:
         guards: Conditions without which μ is ill-defined.
         linear_in: What μ is a linear functional of, if anything; sensitivity bounds need that.
         grid: The terms' places, if they form curves.
+        rough: `finish` has corners, so the delta method alone would understate its error.
     """
 
     name: str
@@ -105,6 +114,7 @@ class Estimand:
     guards: tuple["Guard", ...] = ()
     linear_in: Literal["mean", "index"] | None = None
     grid: Grid | None = None
+    rough: bool = False
 
     def values(self, means: Tensor) -> Tensor:
         return means if self.finish is None else self.finish(means)
@@ -112,15 +122,37 @@ class Estimand:
 
 @dataclass(frozen=True)
 class Guard:
-    """Refuse with `reason` unless each term of `estimand` is over `margin` errors from zero."""
+    """Refuse with `reason` unless each term of `estimand` is over `margin` errors from zero.
+
+    `covers` gives, for each of those terms, the target's terms that depend on it; None is all.
+    """
 
     estimand: Estimand
     margin: float
     reason: str
+    covers: tuple[frozenset[str], ...] | None = None
+
+
+class Subject(Enum):
+    """What a target is about, which decides which of a fit's models answers it."""
+
+    THETA = "θ(x) as the formula wrote it"
+    DISTRIBUTION = "the outcome's distribution"
+    MEAN = "the mean outcome"
+    QUANTITY = "the mean of the quantity behind a transformed outcome"
 
 
 class Target(ABC):
     """A question to ask of a fit."""
+
+    @property
+    def subjects(self) -> frozenset[Subject]:
+        return frozenset({Subject.THETA})
+
+    @property
+    def name(self) -> str:
+        """What to call it before it is bound."""
+        return type(self).__name__
 
     @abstractmethod
     def estimand(self, state: State, inverse_curvature: Tensor | None) -> Estimand:
@@ -130,3 +162,14 @@ class Target(ABC):
             state: All rows, at their out-of-fold parameters.
             inverse_curvature: Λ(x)⁻¹ of the varying parameters, (n, V, V), if any vary.
         """
+
+
+@torch.no_grad()
+def plug_in_values(estimand: Estimand, problem: Problem, phi: Tensor) -> Tensor:
+    """The terms (R,) at each row's φ (n, P), with no correction."""
+    share = problem.weights / problem.n
+    parts = chunks(problem.n, len(estimand.terms) * phi.shape[1])
+    states = (State(problem, phi[part], problem.rows.take(part), part) for part in parts)
+    return estimand.values(
+        torch.stack([share[s.part] @ estimand.moments(s) for s in states]).sum(0)
+    )

@@ -12,10 +12,12 @@ from torch import Tensor
 from bayesdml._util.display import Displayed, Page
 from bayesdml._util.wording import listed
 from bayesdml.data import Dataset
-from bayesdml.estimand import Estimand, State, Target
+from bayesdml.debias.sampling import degrees_of_freedom
+from bayesdml.estimand import Estimand, State, Subject, Target
 from bayesdml.estimation import Estimator
 from bayesdml.targets import Wanted, outcomes
 from bayesdml.targets.covariates import regressors
+from bayesdml.targets.names import as_target
 from bayesdml.targets.projections import row_average
 from bayesdml.targets.question import Context
 
@@ -48,6 +50,10 @@ class _Covariances(Target):
 
     target: Wanted
     basis: Tensor
+
+    @property
+    def subjects(self) -> frozenset[Subject]:
+        return as_target(self.target).subjects
 
     def estimand(self, state: State, inverse_curvature: Tensor | None) -> Estimand:
         fitted = Context(state, inverse_curvature)
@@ -88,13 +94,15 @@ def heterogeneity_test(
         names = (covariates,) if isinstance(covariates, str) else tuple(covariates)
     basis = problem.weights.new_tensor(_rank_basis(data, None if covariates is None else names))
     found = estimator.debias(_Covariances(target, basis), 0.95)
+    if not found.answered.all():
+        raise ValueError(next(filter(None, found.unanswered)))
     size, errors = basis.shape[1], found.errors
     correlation = found.covariance_matrix / np.outer(errors, errors)
     values, vectors = np.linalg.eigh(correlation)
     kept = values > 1e-9 * values[-1]
     statistic = float(((found.values / errors) @ vectors[:, kept]) ** 2 @ (1 / values[kept]))
     df = int(kept.sum())
-    freedom = problem.n - 1 if math.isinf(found.freedom) else found.freedom
+    freedom = min(degrees_of_freedom(problem), problem.n - 1)
     if freedom < 2 * max(df, size):
         raise ValueError(
             f"Testing {max(df, size)} directions needs twice as many independent rows or clusters, "

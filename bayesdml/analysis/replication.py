@@ -9,18 +9,17 @@ import torch
 
 from bayesdml._util.runtime import isolated
 from bayesdml._util.seeds import Stream, child_seed
-from bayesdml.core.problem import Problem
 from bayesdml.core.sufficiency import check_size
 from bayesdml.data import Dataset
-from bayesdml.estimand import Target
-from bayesdml.estimation import Estimator, train_all
+from bayesdml.estimand import Subject, Target
+from bayesdml.estimation import Estimator, Trainer, train_all
 from bayesdml.nuisance import TreatmentLaw
 
 
 def simulate(estimator: Estimator, seed: int) -> pd.Series:
     """See `Fit.simulate`."""
     data = estimator.problem.data
-    y = _outcomes(estimator, estimator.problem, _checked(seed))
+    y = _outcomes(estimator, data, _checked(seed))
     values = pd.Categorical.from_codes(y.astype(int), data.alternatives) if data.alternatives else y
     return pd.Series(values, data.index.copy(), name=data.outcome)
 
@@ -33,7 +32,7 @@ def replicate(estimator: Estimator, seed: int) -> Estimator:
     data = replace(original.take(rows), cluster=cluster)
     y = _outcomes(
         estimator,
-        replace(estimator.problem, data=data),
+        data,
         child_seed(seed, Stream.RESAMPLED_OUTCOMES),
     )
     censored = data.censored
@@ -45,13 +44,17 @@ def replicate(estimator: Estimator, seed: int) -> Estimator:
     folds = settings.folds if problem.wiring.varying else None
     check_size(problem.data, len(problem.likelihood.names), folds)
     with isolated(child_seed(seed, Stream.TRAINING)):
-        return train_all(
-            problem, settings, estimator.architecture, _known_law(estimator, rows), False
-        )
+        known = _known_law(estimator, rows)
+        return train_all(problem, Trainer(settings, estimator.architecture, known, False))
 
 
 def plug_in(estimator: Estimator, target: Target) -> dict[tuple[str, str], float]:
     """See `Fit.plug_in`."""
+    # Outcomes are simulated from the family, so its own mean is the true one there.
+    simulated = dict(estimator.companions)
+    if simulated.pop(Subject.MEAN, None):
+        estimator = replace(estimator, companions=simulated)
+    estimator = estimator.answering(target)
     with isolated():
         estimand = estimator.estimand(target)
         values = estimator.bootstrap.averages(estimand, estimator.posterior.network.weights[None])[
@@ -67,9 +70,11 @@ def _checked(seed: int) -> int:
     return int(seed)
 
 
-def _outcomes(estimator: Estimator, problem: Problem, seed: int) -> np.ndarray:
+def _outcomes(estimator: Estimator, data: Dataset, seed: int) -> np.ndarray:
+    model = estimator.model_of(Subject.DISTRIBUTION)
+    problem = model.problem if data is model.problem.data else replace(model.problem, data=data)
     with isolated():
-        phi = estimator.posterior.network(problem.inputs)
+        phi = model.posterior.network(problem.inputs)
         y = problem.likelihood.simulate(phi, problem.rows, seed)
     return y.cpu().numpy().astype(problem.data.y.dtype)
 

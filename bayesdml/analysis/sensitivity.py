@@ -97,6 +97,7 @@ def sensitivity(
 ) -> Sensitivity:
     """Bound the bias from an omitted confounder; `Fit.sensitivity` describes the arguments."""
     _check_settings(cf_y, cf_d, rho, null)
+    estimator = estimator.answering(target)
     problem = estimator.problem
     with isolated():
         estimand = estimator.estimand(target)
@@ -105,10 +106,13 @@ def sensitivity(
         scores = [_bias_scale(problem, split, estimand) for split in estimator.splits]
     scale_psi = torch.stack(scores).mean(0)
     # Each one-sided limit leaves 1 − level in its own tail.
-    critical = sampling.critical_value(found.freedom, 2 * level - 1)
+    critical = sampling.critical_value(found.term_freedom, 2 * level - 1)
     strength = math.sqrt(cf_y * cf_d / (1 - cf_d))
     rows = []
     for r, estimate in enumerate(found.values):
+        if not found.answered[r]:
+            rows.append([np.nan] * len(_COLUMNS))
+            continue
         pair = torch.stack([scale_psi.new_tensor(found.influence[:, r].copy()), scale_psi[:, r]], 1)
         covariance = frozen(sampling.covariance(problem, pair))
         bounds = _Bounds(
@@ -117,8 +121,8 @@ def sensitivity(
             covariance + np.diag([found.added_variance[r], 0.0]),
             abs(rho),
         )
-        ends = [bounds.end(side * strength, side * z) for z in (0, critical) for side in (-1, 1)]
-        rows.append([estimate, *ends, *(bounds.robustness(null, z) for z in (0, critical))])
+        ends = [bounds.end(side * strength, side * z) for z in (0, critical[r]) for side in (-1, 1)]
+        rows.append([estimate, *ends, *(bounds.robustness(null, z) for z in (0, critical[r]))])
     columns = frozen(torch.tensor(rows, dtype=torch.float64).T)
     return Sensitivity(
         found.target, found.terms, found.scale, cf_y, cf_d, rho, level, null, *columns

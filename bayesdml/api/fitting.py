@@ -1,6 +1,5 @@
 """`fit`: from the user's arguments to a fitted model."""
 
-import inspect
 import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -15,9 +14,11 @@ from bayesdml.core.problem import pose
 from bayesdml.core.settings import Settings, resolve_device
 from bayesdml.core.sufficiency import check_size
 from bayesdml.data import prepare
+from bayesdml.data.scope import caller_scope
 from bayesdml.data.tables import frame_table
-from bayesdml.estimation import train_all
+from bayesdml.estimation import Trainer, train_all
 from bayesdml.families import Family
+from bayesdml.inference import Guide, check_guide
 from bayesdml.network import Architecture, check_architecture
 from bayesdml.nuisance import default_folds, default_repeats, known_law
 
@@ -33,6 +34,7 @@ def fit(
     loss: Callable[..., torch.Tensor] | None = None,
     theta_dim: int | None = None,
     method: str = "svi",
+    guide: Guide | None = None,
     priors: Mapping[str, Any] | None = None,
     varying: Mapping[str, str] | None = None,
     cluster: Any = None,
@@ -73,6 +75,8 @@ def fit(
         loss: A twice-differentiable ℓ(y, t, θ) in torch, in place of a family.
         theta_dim: The number of parameters of `loss`.
         method: "svi" or "nuts".
+        guide: For SVI, a Pyro autoguide class or a function from a model to a guide. It is given
+            the model in whitened coordinates, whose one latent site is "u".
         priors: By parameter name, a distribution in the data's units or a number that fixes it. A
             prior on a term of θ(X) is on its mean over the rows.
         varying: By parameter name, its own covariates as a formula; "1" holds it constant.
@@ -88,7 +92,7 @@ def fit(
         treatment: T's known law: the probability that a 0/1 treatment is 1 (a number, column name
             or array), a torch distribution, or a function from the data's columns to either.
         functions: Your own functions that the formula calls, by name. Without it they are looked
-            up where `fit` is called.
+            up where `fit` is called, then in that code's callers.
         missing: "raise", or "drop" to leave out incomplete rows and report it.
         folds: Cross-fitting folds. The default is 5, 3 from 10,000 rows and 2 from 50,000.
         repeats: Splits to average over. The default is 3, 2 from 1,000 rows and 1 from 2,000.
@@ -105,8 +109,6 @@ def fit(
     """
     chosen = _family(family, loss, theta_dim)
     where = resolve_device(device)
-    caller = inspect.currentframe().f_back  # type: ignore[union-attr]
-    assert caller is not None
     dataset = prepare(
         formula,
         data,
@@ -125,13 +127,14 @@ def fit(
         base=base,
         choice=chosen.choice,
         missing=missing,
-        context={**caller.f_globals, **caller.f_locals, **(functions or {})},
+        context=caller_scope(functions),
     )
     n = len(dataset.y)
     folds = default_folds(n) if folds is None else folds
     repeats = default_repeats(n) if repeats is None else repeats
     method = method.strip().lower() if isinstance(method, str) else method
     settings = Settings(method, seed, folds, repeats, split, chains, draws, warmup, n_jobs)
+    check_guide(guide, settings.method)
     if isinstance(treatment, str) and data is not None:
         treatment = frame_table(data).column(treatment)
     with isolated(child_seed(settings.seed, Stream.TRAINING)):
@@ -144,7 +147,7 @@ def fit(
             widest = max(problem.wiring.allowed, key=len)
             check_architecture(network, sum(not problem.wiring.heavy[i] for i in widest))
         known = None if treatment is None else known_law(treatment, problem)
-        result = Fit(train_all(problem, settings, network, known, progress))
+        result = Fit(train_all(problem, Trainer(settings, network, known, progress, guide)))
     if not result.converged:
         warnings.warn(result.convergence_note, RuntimeWarning, stacklevel=2)
     return result

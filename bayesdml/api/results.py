@@ -1,41 +1,61 @@
 """`Fit`: what users hold, and every question that they can ask of it."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from os import PathLike
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import torch
 
 from bayesdml import storage, targets
 from bayesdml._util.display import Displayed, Page
+from bayesdml._util.isolation import isolated_methods
 from bayesdml.analysis import idata, prediction, replication
 from bayesdml.analysis.heterogeneity import HeterogeneityTest, heterogeneity_test
 from bayesdml.analysis.sensitivity import Sensitivity, sensitivity
-from bayesdml.core.settings import resolve_device
+from bayesdml.core.settings import Over, resolve_device
 from bayesdml.debias import Debiased
-from bayesdml.estimand import Target
+from bayesdml.estimand import Subject, Target
 from bayesdml.estimation import Estimator
-from bayesdml.inference import BayesianModel
+from bayesdml.inference import BayesianModel, posterior_from_samples
 from bayesdml.report import Plots, Report, Summary, describe, section, summarise
 
 
+@isolated_methods
 @dataclass(frozen=True, eq=False, repr=False)
 class Fit(Displayed):
     """A fitted model. It never changes, and no question retrains it."""
 
     estimator: Estimator
 
-    def compare(self, *wanted: str | Target, by: Any = None, level: float = 0.95) -> Report:
-        """The `posterior`, `debiased` and `corrected` intervals of each target; "slope" if none."""
-        return Report((section(None, self.estimator, wanted, by, level),))
+    def compare(
+        self, *wanted: str | Target, by: Any = None, level: float = 0.95, over: Over = "population"
+    ) -> Report:
+        """The `posterior`, `debiased` and `corrected` intervals of each target; "slope" if none.
+
+        A target that cannot be answered is listed with its reason, unless none can be.
+
+        Args:
+            wanted: Names, or targets from `bayesdml.targets`.
+            by: A covariate, or `targets.bins` of one, within whose groups to answer.
+            level: Of the intervals.
+            over: "population", or "sample" for the average over the fitted rows alone, whose
+                interval is shorter where the effect varies.
+        """
+        return Report((section(None, self.estimator, wanted, by, level, over),))
 
     def debias(
-        self, target: str | Target = "slope", *, by: Any = None, level: float = 0.95
+        self,
+        target: str | Target = "slope",
+        *,
+        by: Any = None,
+        level: float = 0.95,
+        over: Over = "population",
     ) -> Debiased:
-        """The influence-function estimate, with ψ, Λ and diagnostics."""
-        return self.estimator.debias(targets.resolve(target, by), level)
+        """The influence-function estimate, with ψ, Λ and diagnostics. Arguments as in `compare`."""
+        return self.estimator.debias(targets.resolve(target, by), level, over)
 
     def heterogeneity_test(
         self, target: str | Target = "slope", *, covariates: str | Sequence[str] | None = None
@@ -129,9 +149,9 @@ class Fit(Displayed):
             draws: Give a column per draw of the mean outcome: all draws if True, or this many.
         """
         given = {"t": t, "x": x, "offset": offset, "trials": trials, "available": available}
-        return prediction.predict(
-            self.estimator, new_data, given, interval, level, quantiles, draws
-        )
+        of_outcome = interval == "predictive" or np.size(quantiles) > 0
+        model = self.estimator.model_of(Subject.DISTRIBUTION if of_outcome else Subject.MEAN)
+        return prediction.predict(model, new_data, given, interval, level, quantiles, draws)
 
     def simulate(self, seed: int = 0) -> pd.Series:
         """A new outcome for each fitted row, drawn at the posterior mean. Durations run in full."""
@@ -185,7 +205,18 @@ class Fit(Displayed):
     @property
     def model(self) -> BayesianModel:
         """The whole Pyro model, for `pyro.render_model` or `Predictive`."""
-        return BayesianModel(self.estimator.problem, self.estimator.posterior.network)
+        return self.estimator.posterior.model(self.estimator.problem)
+
+    def with_draws(self, samples: Mapping[str, Any]) -> "Fit":
+        """A new fit whose posterior is these samples, from your own inference on `model`.
+
+        Args:
+            samples: By latent site, (draws, ...) or (chains, draws, ...), as `MCMC.get_samples`
+                gives them.
+        """
+        own = self.estimator
+        posterior = posterior_from_samples(own.problem, own.posterior, samples)
+        return Fit(replace(own, posterior=posterior))
 
     @property
     def converged(self) -> bool:
@@ -201,7 +232,11 @@ class Fit(Displayed):
 
 
 def compare(
-    fits: Mapping[str, Fit], *wanted: str | Target, by: Any = None, level: float = 0.95
+    fits: Mapping[str, Fit],
+    *wanted: str | Target,
+    by: Any = None,
+    level: float = 0.95,
+    over: Over = "population",
 ) -> Report:
     """`Fit.compare` for several fits, by name, in one report. Its `loo()` ranks them."""
     example = "such as {'logit': first, 'probit': second}"
@@ -214,7 +249,9 @@ def compare(
             raise TypeError(
                 f"compare takes fits by name, {example}; got {name!r}: {type(fit).__name__}."
             )
-    return Report(tuple(section(name, f.estimator, wanted, by, level) for name, f in fits.items()))
+    return Report(
+        tuple(section(name, f.estimator, wanted, by, level, over) for name, f in fits.items())
+    )
 
 
 def load(

@@ -13,6 +13,7 @@ from torch.distributions import Distribution
 
 from bayesdml.data import Dataset, NewRows
 from bayesdml.families import Family, Likelihood, Rows, bind
+from bayesdml.families.handlers import own_copy
 from bayesdml.network import InputMap, WeightedLoss, Wiring, fit_inputs
 
 MAX_VARYING = 64
@@ -146,7 +147,7 @@ def pose(
     }
     for column in {column for _, _, column in pairs} - blocked:
         t_centre[column] = rows.t[:, column].mean()
-    laws = {name: prior for name, prior in priors.items() if name not in numbers}
+    laws = {name: own_copy(prior, device) for name, prior in priors.items() if name not in numbers}
     return Problem(data, likelihood, input_map, wiring, t_centre, laws)
 
 

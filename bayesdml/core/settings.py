@@ -2,8 +2,11 @@
 
 from dataclasses import dataclass
 from numbers import Integral
+from typing import Literal, get_args
 
 import torch
+
+Over = Literal["population", "sample"]
 
 MAX_DRAWS = 100_000
 
@@ -50,6 +53,8 @@ def resolve_device(device: str | torch.device) -> torch.device:
     count = torch.cuda.device_count()
     gpus = ["cuda", *(f"cuda:{number}" for number in range(count))] if count else []
     if str(device) in ("cpu", "cpu:0", *gpus):
+        if str(device) in gpus:
+            torch.cuda.init()  # `isolated` seeds only the generators that exist
         return torch.device(device)
     found = f"{count} CUDA device(s)" if count else "no CUDA device"
     raise ValueError(
@@ -61,3 +66,8 @@ def resolve_device(device: str | torch.device) -> torch.device:
 def check_level(level: float) -> None:
     if not 0 < level < 1:
         raise ValueError(f"level must be between 0 and 1, such as 0.95; got {level!r}.")
+
+
+def check_over(over: str) -> None:
+    if over not in get_args(Over):
+        raise ValueError(f"over must be 'population' or 'sample'; got {over!r}.")

@@ -11,6 +11,7 @@ from bayesdml._util.wording import listed, unknown_column
 from bayesdml.data.columns import as_column
 from bayesdml.data.encoder import Encoder
 from bayesdml.data.missing import describe_gaps, find_gaps
+from bayesdml.data.quantity import Quantity
 from bayesdml.data.roles import rescale_weights
 from bayesdml.data.tables import vector_table
 
@@ -45,9 +46,12 @@ class Dataset:
     sources: Mapping[str, tuple[int, ...]]  # source column -> columns of x computed from it
     notes: tuple[str, ...]
     encoder: Encoder
+    quantity: Quantity | None  # what the formula transformed into the outcome
+    # For a long choice, each source (n, J) of the attributes that t does not hold as it is.
+    attributes: Mapping[str, np.ndarray]
 
     def __post_init__(self) -> None:
-        for array in self._arrays().values():
+        for array in (*self._arrays().values(), *self.attributes.values()):
             array.flags.writeable = False
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -71,6 +75,7 @@ class Dataset:
             taken["weights"] = rescale_weights(taken["weights"])
         if self.cluster is not None:
             taken["cluster"] = pd.factorize(taken["cluster"])[0]
+        taken["attributes"] = {name: values[rows] for name, values in self.attributes.items()}
         return replace(self, **taken, index=self.index[rows], columns=self.columns.iloc[rows])
 
     def align(self, values: Any, name: str) -> np.ndarray:

@@ -24,6 +24,7 @@ from bayesdml.data.missing import describe_gaps, find_gaps
 from bayesdml.data.roles import attach_roles, read_role
 from bayesdml.data.tables import Table, array_table, as_array, frame_table, is_frame, join
 from bayesdml.data.terms import Encoding
+from bayesdml.data.zones import check_zones
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,6 +67,22 @@ class Schema:
                 f"Convert it to {self.kind}."
             )
         return column
+
+    def numbers(self, column: Column, name: str) -> np.ndarray:
+        """The column as floats: levels by their position, and dates and durations in days."""
+        column = self.conform(column, name)
+        if self.kind == "levels" and isinstance(column, pd.Categorical):
+            return column.codes.astype(float)
+        return as_numbers(column, name)
+
+    def column(self, numbers: np.ndarray) -> Column:
+        """The inverse of `numbers`."""
+        if self.kind == "levels":
+            return pd.Categorical.from_codes(numbers.astype(int), self.levels)
+        if self.kind in ("dates", "durations"):
+            span = np.round(numbers * 86_400e6).astype("timedelta64[us]")
+            return span + np.datetime64("1970-01-01") if self.kind == "dates" else span
+        return numbers.astype(bool) if self.kind == "booleans" else numbers
 
 
 @dataclass(frozen=True)
@@ -110,6 +127,8 @@ class Encoder:
             raise TypeError("There are no new rows to encode. Pass a frame, or t= and x=.")
         if not table.length:
             raise ValueError("The new data has no rows.")
+        factors = {**self.treatments.factors, **self.covariates.factors}
+        check_zones((factor.expression for factor in factors.values()), table)
         given = {"offset": offset, "trials": trials, "available": None if self.order else available}
         table, roles = attach_roles(table, self._wanted_roles(table, given, treatments))
         rows = self._encode_table(table, roles, treatments and not self.order)

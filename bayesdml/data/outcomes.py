@@ -9,18 +9,20 @@ from bayesdml._util.wording import counted, listed
 from bayesdml.data.columns import Column, as_flags, match_levels
 from bayesdml.data.expressions import Expression
 from bayesdml.data.factors import learn_factor
+from bayesdml.data.quantity import Quantity, find_quantity
 from bayesdml.data.text import check_text
 from bayesdml.data.treatments import level_note
 
 
 def read_outcome(
     outcome: Expression, columns: Mapping[str, Column]
-) -> tuple[np.ndarray, list[str]]:
+) -> tuple[np.ndarray, Quantity | None, list[str]]:
+    """Its values, the quantity behind them if the formula transformed it, and notes."""
     name = outcome.label
     column = columns[name] if outcome.code is None else None
     if isinstance(column, pd.Categorical):
         if column.categories.dtype.kind in "fiu":  # counts or ratings stored as categories
-            return np.array(column, dtype=float), []
+            return np.array(column, dtype=float), None, []
         check_text(name, column.categories.tolist(), len(column), levels_allowed=False)
     factor, values = learn_factor(outcome, columns)
     if factor.levels is None:
@@ -28,7 +30,7 @@ def read_outcome(
             raise ValueError(
                 f"The outcome {name!r} gives {factor.width} columns; it must give one."
             )
-        return values[:, 0].copy(), []
+        return values[:, 0].copy(), find_quantity(factor, columns), []
     if len(factor.levels) == 1:
         raise ValueError(
             f"The outcome {name!r} is constant: {factor.levels[0]!r} in all {len(values):,} rows."
@@ -38,7 +40,7 @@ def read_outcome(
             f"The outcome {name!r} has {len(factor.levels):,} levels: {listed(factor.levels)}. It "
             "must be numbers or have two levels; a choice among several is family='multinomial'."
         )
-    return values.astype(float), [level_note(name, factor.levels)]
+    return values.astype(float), None, [level_note(name, factor.levels)]
 
 
 def read_chosen_flags(outcome: Expression, columns: Mapping[str, Column]) -> np.ndarray:

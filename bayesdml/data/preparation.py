@@ -10,12 +10,14 @@ import pandas as pd
 from bayesdml.data import identification
 from bayesdml.data.choice import Cases, base_first, chosen_positions
 from bayesdml.data.columns import Column, as_levels, level_labels
+from bayesdml.data.copies import with_copies_clustered
 from bayesdml.data.covariates import build_covariates
 from bayesdml.data.dataset import Dataset
 from bayesdml.data.encoder import Encoder, Schema
 from bayesdml.data.formula import sources_of
 from bayesdml.data.frames import source_frame
 from bayesdml.data.outcomes import read_chosen_flags, read_chosen_positions, read_outcome
+from bayesdml.data.quantity import Quantity
 from bayesdml.data.request import (
     ChoiceArrays,
     Request,
@@ -84,7 +86,7 @@ def prepare(
             f"arrays y=, t= and x=. Got {', '.join(arrived) or 'neither'}."
         )
     identification.check_roles(request.formula)
-    return _assemble(request, select_rows(request, missing == "drop"), base)
+    return with_copies_clustered(_assemble(request, select_rows(request, missing == "drop"), base))
 
 
 @dataclass(frozen=True)
@@ -101,6 +103,8 @@ class _Units:
     available: np.ndarray | None = None
     alternatives: tuple[str, ...] = ()
     order: tuple[int, ...] = ()
+    quantity: Quantity | None = None
+    attributes: Mapping[str, np.ndarray] = field(default_factory=dict)
 
 
 def _assemble(request: Request, selection: Selection, base: Any) -> Dataset:
@@ -161,6 +165,8 @@ def _assemble(request: Request, selection: Selection, base: Any) -> Dataset:
             alternatives=units.alternatives,
             order=units.order,
         ),
+        quantity=units.quantity,
+        attributes=units.attributes,
     )
 
 
@@ -171,9 +177,10 @@ def _kept_index(request: Request, kept: np.ndarray) -> pd.Index:
 
 def _rows(request: Request, selection: Selection, treatments: Treatments) -> _Units:
     columns, kept = selection.columns, selection.kept
-    y, notes = read_outcome(request.formula.outcome, columns)
+    y, quantity, notes = read_outcome(request.formula.outcome, columns)
     index = _kept_index(request, kept)
-    return _Units(y, treatments.t, treatments.design.names, columns, index, kept, notes)
+    names = treatments.design.names
+    return _Units(y, treatments.t, names, columns, index, kept, notes, quantity=quantity)
 
 
 def _long_cases(
@@ -196,6 +203,11 @@ def _long_cases(
         notes=[f"The base alternative is {alternatives[0]!r}."],
         available=slots.available(),
         alternatives=alternatives,
+        attributes={
+            name: slots.spread(Schema.of(columns[name]).numbers(columns[name], name))
+            for name in treatments.design.sources
+            if name not in treatments.design.plain_columns()
+        },
     )
 
 

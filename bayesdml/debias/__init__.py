@@ -2,17 +2,18 @@
 
 from bayesdml.debias.answer import METHODS, Answer, answer
 from bayesdml.debias.bootstrap import Bootstrap
+from bayesdml.debias.debiaser import Debiaser
 from bayesdml.debias.diagnostics import Diagnostics, Finding, InfluentialRow
-from bayesdml.debias.estimate import Debiased, debias
+from bayesdml.debias.estimate import Debiased
 
 __all__ = [
     "METHODS",
     "Answer",
     "Bootstrap",
     "Debiased",
+    "Debiaser",
     "Diagnostics",
     "Finding",
     "InfluentialRow",
     "answer",
-    "debias",
 ]

@@ -4,9 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+from scipy import stats
 from torch import Tensor
 
 from bayesdml._util.runtime import frozen
+from bayesdml.core.settings import Over
 from bayesdml.debias.bootstrap import Bootstrap
 from bayesdml.debias.estimate import Debiased
 from bayesdml.debias.sampling import simultaneous_critical_value
@@ -42,31 +44,59 @@ class Answer:
                     band_lower=np.minimum(frame["estimate"] - reach, frame["lower"]),
                     band_upper=np.maximum(frame["estimate"] + reach, frame["upper"]),
                 )
-            frames.append(frame)
+            frames.append(_unbounded(frame, ~debiased.answered))
         table = pd.concat(frames).sort_index(kind="stable").reset_index(drop=True)
         return table.assign(extrapolation=table["term"].isin(self.estimand.extrapolated))
 
     def _band_multiple(self, draws: np.ndarray | None) -> float:
-        debiased = self.debiased
+        debiased, live = self.debiased, self.debiased.answered
         if draws is None:
             return simultaneous_critical_value(
-                debiased.covariance_matrix, debiased.freedom, debiased.level
+                debiased.covariance_matrix[np.ix_(live, live)],
+                float(np.median(debiased.term_freedom[live])),
+                debiased.level,
             )
+        draws = draws[:, live]
         spread = draws.std(0, ddof=1)
         largest = (np.abs(draws - draws.mean(0)) / np.where(spread > 0, spread, np.inf)).max(1)
         return float(np.quantile(largest, debiased.level))
 
 
 def answer(
-    estimand: Estimand, debiased: Debiased, representer: Tensor, bootstrap: Bootstrap
+    estimand: Estimand, debiased: Debiased, representer: Tensor, bootstrap: Bootstrap, over: Over
 ) -> Answer:
     """Add the posterior draws.
 
     The corrected ones use scores on rows that the network was fitted to, which are too small. So
-    they are widened to the cross-fitted standard error where that is larger.
+    they are widened to the debiased standard error where that is larger, and given its t's tails.
+    A plain posterior that was rescaled to the sandwich inherits the sandwich's faults, and so gets
+    the same tails and, with constant coefficients, the same width.
     """
-    plain, corrected = bootstrap.draw(estimand, representer)
-    variance, centre = corrected.var(0), corrected.mean(0)
-    stretch = (corrected.new_tensor(debiased.errors) / variance.sqrt()).clamp(min=1)
-    corrected = centre + (corrected - centre) * stretch.nan_to_num(1.0, posinf=1.0)
-    return Answer(estimand, debiased, frozen(plain), frozen(corrected))
+    plain, corrected = map(frozen, bootstrap.draw(estimand, representer, over))
+    problem = bootstrap.problem
+    if problem.likelihood.quasi or problem.data.weights is not None or problem.cluster is not None:
+        plain = _widened(plain, debiased, 0.0 if problem.wiring.varying else debiased.errors)
+    return Answer(estimand, debiased, plain, _widened(corrected, debiased, debiased.errors))
+
+
+def _widened(draws: np.ndarray, debiased: Debiased, least: np.ndarray | float) -> np.ndarray:
+    centre, spread = draws.mean(0), draws.std(0)
+    live = debiased.answered & (spread > 0)
+    z = (draws - centre)[:, live] / spread[live]
+    # Past the normal's farthest quantile among the draws, the tails are the draws' own.
+    usual = np.abs(z).clip(1e-6, stats.norm.isf(0.5 / len(draws)))
+    grid = np.linspace(1e-6, usual.max(initial=1.0), 200)
+    heavier = stats.t.isf(stats.norm.sf(grid)[:, None], debiased.term_freedom[live]) / grid[:, None]
+    for at, column in enumerate(heavier.T):
+        z[:, at] *= np.interp(usual[:, at], grid, column)
+    widened = draws.copy()
+    widened[:, live] = centre[live] + z * np.maximum(spread, least)[live]
+    widened.flags.writeable = False
+    return widened
+
+
+def _unbounded(frame: pd.DataFrame, lost: np.ndarray) -> pd.DataFrame:
+    """Whatever the prior makes of a term that the data do not bound is not shown."""
+    ends = {"estimate": np.nan, "se": np.inf, "lower": -np.inf, "upper": np.inf}
+    ends |= {"band_lower": -np.inf, "band_upper": np.inf} if "band_lower" in frame else {}
+    return frame.assign(**{name: frame[name].mask(lost, value) for name, value in ends.items()})

@@ -1,22 +1,18 @@
-"""The debiased estimate: mean(ψ) with its covariance, over one or more splits."""
+"""`Debiased`: an estimate with its covariance, influence function and diagnostics."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
 import pandas as pd
 import torch
-from torch import Tensor
 
 from bayesdml._util.display import Displayed, Page
 from bayesdml._util.runtime import frozen
+from bayesdml._util.wording import listed
 from bayesdml.core.problem import Problem
 from bayesdml.debias import sampling
-from bayesdml.debias.diagnostics import Diagnostics, diagnose
-from bayesdml.debias.influence import Influence, influence
-from bayesdml.debias.overlap import assess_overlap
-from bayesdml.estimand import Estimand
+from bayesdml.debias.diagnostics import Diagnostics
 from bayesdml.nuisance import Nuisances
 
 Regime = Literal["A", "B", "C"]
@@ -39,9 +35,11 @@ class Debiased(Displayed):
         regime: "A" if T's law was given, "B" if the Hessian is free of θ, else "C".
         values, covariance_matrix, influence: The estimates (R,), their covariance (R, R) and ψ
             (n, R) as arrays.
-        freedom: Degrees of freedom of the critical value; infinite without clusters.
-        added_variance: The part of each term's variance that weak overlap and the variation
-            between splits add to that of mean(ψ).
+        term_freedom: Degrees of freedom of each term's critical value.
+        added_variance: What leverage, weak overlap, the variation between splits and doubt about
+            the effect's shape add to the variance of each term's mean(ψ).
+        unanswered: For each term, None or why the data cannot bound it. Its estimate is then NaN,
+            and its standard error and interval are infinite.
     """
 
     target: str
@@ -52,8 +50,9 @@ class Debiased(Displayed):
     values: np.ndarray
     covariance_matrix: np.ndarray
     influence: np.ndarray
-    freedom: float
+    term_freedom: np.ndarray
     added_variance: np.ndarray
+    unanswered: tuple[str | None, ...]
     diagnostics: Diagnostics
     _problem: Problem
     _split: Nuisances
@@ -61,7 +60,27 @@ class Debiased(Displayed):
     @property
     def errors(self) -> np.ndarray:
         """The standard errors as an array, (R,)."""
-        return np.sqrt(self.covariance_matrix.diagonal())
+        return np.where(self.answered, np.sqrt(self.covariance_matrix.diagonal()), np.inf)
+
+    @property
+    def answered(self) -> np.ndarray:
+        """Which terms have a finite interval, (R,)."""
+        return np.array([reason is None for reason in self.unanswered])
+
+    @property
+    def freedom(self) -> float:
+        """The fewest degrees of freedom of any term."""
+        return float(self.term_freedom[self.answered].min())
+
+    @property
+    def notes(self) -> list[str]:
+        """Why any terms are not answered, and the checks that fired."""
+        by_reason: dict[str, list[str]] = {}
+        for term, reason in zip(self.terms, self.unanswered, strict=True):
+            if reason:
+                by_reason.setdefault(reason, []).append(term)
+        refusals = [f"No bounds for {listed(terms)}. {why}" for why, terms in by_reason.items()]
+        return [*refusals, *(finding.message for finding in self.diagnostics.findings)]
 
     @property
     def estimate(self) -> float | pd.Series:
@@ -73,8 +92,9 @@ class Debiased(Displayed):
 
     @property
     def interval(self) -> tuple[float | pd.Series, float | pd.Series]:
-        reach = sampling.critical_value(self.freedom, self.level) * self.errors
-        return self._by_term(self.values - reach), self._by_term(self.values + reach)
+        reach = sampling.critical_value(self.term_freedom, self.level) * self.errors
+        centre = np.nan_to_num(self.values)
+        return self._by_term(centre - reach), self._by_term(centre + reach)
 
     @property
     def covariance(self) -> pd.DataFrame:
@@ -126,7 +146,7 @@ class Debiased(Displayed):
         return pd.DataFrame({**labels, **numbers, "scale": self.scale})
 
     def _page(self) -> Page:
-        notes = [*(finding.message for finding in self.diagnostics.findings), self.regime_note]
+        notes = [*self.notes, self.regime_note]
         table = self.to_frame().drop(columns=["target", "method"])
         return Page(f"Debiased {self.target}; {100 * self.level:g}% intervals", [table], notes)
 
@@ -135,83 +155,3 @@ class Debiased(Displayed):
 
     def _by_row(self, values: np.ndarray, columns: tuple[str, ...]) -> pd.DataFrame:
         return pd.DataFrame(values, self._problem.data.index, list(columns), copy=True)
-
-
-def debias(
-    problem: Problem, splits: Sequence[Nuisances], estimand: Estimand, level: float, known: bool
-) -> tuple[Debiased, Tensor]:
-    """The estimate, and the representer a (n, P, M) averaged over the splits."""
-    # A guard often has its target's moments, which are the costly part.
-    known_moments: dict[object, list[Influence]] = {}
-
-    def estimated(wanted: Estimand) -> Debiased:
-        for guard in wanted.guards:
-            vetted = estimated(guard.estimand)
-            for term, value, error in zip(vetted.terms, vetted.values, vetted.errors, strict=True):
-                if abs(value) <= guard.margin * error:
-                    raise ValueError(
-                        f"Target '{wanted.name}' is ill-defined on this fit: '{term}' is "
-                        f"{value:.3g} (standard error {error:.2g}). {guard.reason}"
-                    )
-        if wanted.moments not in known_moments:
-            known_moments[wanted.moments] = [influence(problem, each, wanted) for each in splits]
-        return _over_splits(problem, splits, known_moments[wanted.moments], wanted, level, known)
-
-    result = estimated(estimand)
-    representer, *others = (each.representer for each in known_moments[estimand.moments])
-    for other in others:
-        representer += other
-    return result, representer.div_(len(splits))
-
-
-def _over_splits(
-    problem: Problem,
-    splits: Sequence[Nuisances],
-    found: Sequence[Influence],
-    estimand: Estimand,
-    level: float,
-    known: bool,
-) -> Debiased:
-    """The mean of the splits' estimates, with the mean of their covariances plus that between them.
-
-    See Chernozhukov et al. (2018), section 3.4.
-    """
-    results = [_delta_method(problem, each, estimand) for each in found]
-    psis, plug_ins, jacobians = (torch.stack(each) for each in zip(*results, strict=True))
-    overlap = assess_overlap(problem, splits, found, list(jacobians), estimand.name)
-    estimates = problem.weights @ psis / problem.n
-    between = estimates - estimates.mean(0)
-    added = between.T @ between / len(splits) + overlap.variance.diag()
-    within = torch.stack([sampling.covariance(problem, psi) for psi in psis]).mean(0)
-    covariance, psi = within + added, psis.mean(0)
-    se = covariance.diagonal().sqrt()
-    return Debiased(
-        estimand.name,
-        estimand.terms,
-        estimand.scale,
-        level,
-        "A" if known else "B" if problem.likelihood.theta_free_hessian else "C",
-        frozen(estimates.mean(0)),
-        frozen(covariance),
-        frozen(psi),
-        sampling.degrees_of_freedom(problem),
-        frozen(added.diagonal()),
-        diagnose(problem, splits[0], estimand, psi, plug_ins.mean(0), se, overlap.share),
-        problem,
-        splits[0],
-    )
-
-
-def _delta_method(
-    problem: Problem, found: Influence, estimand: Estimand
-) -> tuple[Tensor, Tensor, Tensor]:
-    """The terms' ψ (n, R) and plug-in (R,), and their derivatives in the moments' means (R, M)."""
-    share = problem.weights / problem.n
-    means, psi = share @ found.psi, found.psi
-    jacobian = torch.eye(len(means)).to(means)
-    if estimand.finish is not None:
-        jacobian = torch.autograd.functional.jacobian(estimand.finish, means)
-        psi = estimand.finish(means) + (psi - means) @ jacobian.T
-        if not psi.isfinite().all():
-            raise ValueError(f"Target '{estimand.name}' is not finite on this fit.")
-    return psi, estimand.values(share @ found.plug_in), jacobian

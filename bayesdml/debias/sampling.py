@@ -1,13 +1,16 @@
 """The sampling design: covariance of a weighted mean, and critical values, with clusters."""
 
 import math
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
-from scipy.special import ndtri, stdtrit
+from scipy import stats
 from torch import Tensor
 
 from bayesdml.core.problem import Problem
+from bayesdml.debias.leverage import SmallSample
 
 _MULTIPLIER_DRAWS = 20_000
 
@@ -19,22 +22,37 @@ def contributions(problem: Problem, psi: Tensor) -> Tensor:
 
 
 def covariance(problem: Problem, psi: Tensor) -> Tensor:
-    """The covariance (M, M) of the weighted mean of ψ (n, M).
+    """The covariance (M, M) of the weighted mean of ψ (n, M), with no allowance for leverage."""
+    sums = _unit_sums(problem, psi)
+    return sums.T @ sums
 
-    Clusters get the leave-one-cluster-out jackknife (CR3), since cross-fitted residuals of large
-    clusters are otherwise too small. Constant models get the customary G/(G−1)·(n−1)/(n−k) (CR1).
-    """
-    parts = contributions(problem, psi)
+
+@dataclass(frozen=True)
+class Errors:
+    """The terms' covariance (R, R) and degrees of freedom (R,), and those with no residual (R,)."""
+
+    covariance: Tensor
+    freedom: Tensor
+    unseen: Tensor
+
+
+def errors(problem: Problem, psi: Tensor, noise: Tensor, small: SmallSample) -> Errors:
+    """From ψ (n, R) and the part of it that is the score's."""
+    scores = _unit_sums(problem, noise)
+    spread = (_unit_sums(problem, psi) - scores).square().sum(0)
+    sums = _unit_sums(problem, psi) + small.change
+    matrix = sums.T @ sums
+    unseen = (small.unseen > small.modelled / 2) & (small.unseen > spread)
     if problem.cluster is None:
-        return parts.T @ parts
-    shares = _cluster_shares(problem)
-    count = len(shares)
-    sums = parts.new_zeros(count, parts.shape[1]).index_add_(0, problem.cluster, parts)
-    if problem.wiring.varying:
-        sums = sums / (1 - shares[:, None])
-        return sums.T @ sums * (count - 1) / count
-    size = len(problem.likelihood.terms)
-    return sums.T @ sums * count / (count - 1) * (problem.n - 1) / (problem.n - size)
+        # A row that is fitted exactly still has the likelihood's own variance.
+        matrix, unseen = matrix + small.unseen.diag(), torch.zeros_like(unseen)
+    # Satterthwaite's rule for the sum of the rows' spread and the score's noise.
+    units, seen = degrees_of_freedom(problem), small.modelled - small.unseen
+    of_score = small.freedom.clamp(max=units) if problem.wiring.varying else small.freedom
+    level = (scores + small.change).square().sum(0).maximum(seen)
+    total = spread + level + small.unseen * (problem.cluster is None)
+    freedom = total.square() / (spread.square() / units + level.square() / of_score)
+    return Errors(matrix, freedom.clamp(max=units).nan_to_num(units), unseen)
 
 
 def degrees_of_freedom(problem: Problem) -> float:
@@ -44,9 +62,25 @@ def degrees_of_freedom(problem: Problem) -> float:
     return max(1 / float(_cluster_shares(problem).square().sum()) - 1, 1.0)
 
 
-def critical_value(freedom: float, level: float) -> float:
-    tail = (1 + level) / 2
-    return float(ndtri(tail) if math.isinf(freedom) else stdtrit(freedom, tail))
+def critical_value(freedom: Any, level: float) -> Any:
+    """Of Student's t, for a number or an array of degrees of freedom, which may be infinite."""
+    return stats.t.ppf((1 + level) / 2, freedom)
+
+
+def _unit_sums(problem: Problem, psi: Tensor) -> Tensor:
+    """Each row's or cluster's share of the error.
+
+    With cross-fitting, clusters get the jackknife's factor (CR3), since the mean itself shrinks a
+    large cluster's residual.
+    """
+    parts = contributions(problem, psi)
+    if problem.cluster is None:
+        return parts
+    shares = _cluster_shares(problem)
+    sums = parts.new_zeros(len(shares), parts.shape[1]).index_add_(0, problem.cluster, parts)
+    if not problem.wiring.varying:
+        return sums
+    return sums / (1 - shares[:, None]) * math.sqrt(1 - 1 / len(shares))
 
 
 def simultaneous_critical_value(covariance: np.ndarray, freedom: float, level: float) -> float:
@@ -63,16 +97,7 @@ def simultaneous_critical_value(covariance: np.ndarray, freedom: float, level: f
     largest = np.abs(draws @ vectors.T).max(1, initial=0.0)
     if math.isfinite(freedom):
         largest /= np.sqrt(rng.chisquare(freedom, _MULTIPLIER_DRAWS) / freedom)
-    return max(float(np.quantile(largest, level)), critical_value(freedom, level))
-
-
-def bootstrap_inflation(problem: Problem) -> float:
-    """How much too narrow the Bayesian bootstrap is over few clusters; 1 without clusters."""
-    if problem.cluster is None:
-        return 1.0
-    freedom = degrees_of_freedom(problem)
-    heavier = critical_value(freedom, 0.95) / critical_value(math.inf, 0.95)
-    return heavier * (freedom + 2) / freedom
+    return max(float(np.quantile(largest, level)), float(critical_value(freedom, level)))
 
 
 def _cluster_shares(problem: Problem) -> Tensor:

@@ -1,6 +1,7 @@
 """Train a problem, and put targets to the result."""
 
-from bayesdml.estimation.estimator import Estimator
-from bayesdml.estimation.training import train_all
+from bayesdml.estimation.companions import train_all, with_quantity
+from bayesdml.estimation.estimator import Estimator, Ready
+from bayesdml.estimation.training import Trainer
 
-__all__ = ["Estimator", "train_all"]
+__all__ = ["Estimator", "Ready", "Trainer", "train_all", "with_quantity"]

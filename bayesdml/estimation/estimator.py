@@ -1,18 +1,25 @@
-"""One model's posterior and nuisances, and the three answers that they give about a target."""
+"""A trained model, the models that stand in where it fails, and their answers about a target."""
 
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
 
-from bayesdml import debias
 from bayesdml._util.runtime import isolated
 from bayesdml._util.seeds import Stream, child_seed
 from bayesdml.core.problem import Problem
-from bayesdml.core.settings import Settings, check_level
-from bayesdml.debias import Answer, Bootstrap, Debiased
-from bayesdml.estimand import Estimand, State, Target
+from bayesdml.core.settings import Over, Settings, check_level, check_over
+from bayesdml.debias import Answer, Bootstrap, Debiased, Debiaser, answer
+from bayesdml.estimand import Estimand, State, Subject, Target
 from bayesdml.inference import Posterior
 from bayesdml.network import Architecture
 from bayesdml.nuisance import Nuisances
+
+# Where a subject has no model of its own, that of this one answers.
+_FALLBACK = {
+    Subject.QUANTITY: Subject.MEAN,
+    Subject.MEAN: Subject.DISTRIBUTION,
+    Subject.DISTRIBUTION: Subject.THETA,
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,8 +27,10 @@ class Estimator:
     """Everything that training a problem leaves.
 
     Attributes:
-        splits: One cross-fit per repeat.
+        splits: The nuisances of each repeat.
         known_treatment: The user stated T's law, which each split then holds.
+        companions: By subject, what gives the model that answers for it in place of this one.
+        notes: What the checks on the model as written found.
     """
 
     problem: Problem
@@ -30,29 +39,61 @@ class Estimator:
     posterior: Posterior
     splits: tuple[Nuisances, ...]
     known_treatment: bool
+    companions: Mapping[Subject, Callable[[], "Estimator"]] = field(default_factory=dict)
+    notes: tuple[str, ...] = ()
 
     @cached_property
     def bootstrap(self) -> Bootstrap:
-        return Bootstrap(
-            self.problem, self.posterior, child_seed(self.settings.seed, Stream.BOOTSTRAP)
-        )
+        seed = child_seed(self.settings.seed, Stream.BOOTSTRAP)
+        return Bootstrap(self.problem, self.posterior, seed)
+
+    @cached_property
+    def debiaser(self) -> Debiaser:
+        return Debiaser(self.problem, self.splits, self.known_treatment)
+
+    def model_of(self, subject: Subject) -> "Estimator":
+        if subject in self.companions:
+            return self.companions[subject]()
+        return self if subject is Subject.THETA else self.model_of(_FALLBACK[subject])
+
+    def answering(self, target: Target) -> "Estimator":
+        """The model that answers this target."""
+        first, *others = {self.model_of(subject) for subject in target.subjects}
+        if others:
+            about = " and ".join(sorted(subject.value for subject in target.subjects))
+            raise ValueError(
+                f"Target '{target.name}' joins {about}, which on this fit come from different "
+                "models (see its notes). Ask for them separately, or use 'ame' in place of 'slope'."
+            )
+        return first
 
     def estimand(self, target: Target) -> Estimand:
+        """The target bound to this model, whichever would answer it."""
         split, problem = self.splits[0], self.problem
         state = State(problem, split.phi, problem.rows, slice(0, problem.n))
         return target.estimand(state, split.curvature.inverse if split.curvature else None)
 
-    def debias(self, target: Target, level: float) -> Debiased:
+    def debias(self, target: Target, level: float, over: Over = "population") -> Debiased:
         check_level(level)
+        check_over(over)
+        model = self.answering(target)
         with isolated():
-            estimand = self.estimand(target)
-            return debias.debias(self.problem, self.splits, estimand, level, self.known_treatment)[
-                0
-            ]
+            return model.debiaser(model.estimand(target), level, over)[0]
 
-    def answer(self, target: Target, level: float) -> Answer:
+    def answer(self, target: Target, level: float, over: Over = "population") -> Answer:
         check_level(level)
+        check_over(over)
+        model = self.answering(target)
         with isolated():
-            estimand = self.estimand(target)
-            found = debias.debias(self.problem, self.splits, estimand, level, self.known_treatment)
-            return debias.answer(estimand, *found, self.bootstrap)
+            estimand = model.estimand(target)
+            return answer(estimand, *model.debiaser(estimand, level, over), model.bootstrap, over)
+
+
+@dataclass(frozen=True)
+class Ready:
+    """A companion that is trained already."""
+
+    estimator: Estimator
+
+    def __call__(self) -> Estimator:
+        return self.estimator

@@ -1,6 +1,9 @@
-"""Train everything that a fit holds: the full network, its posterior, and the nuisances."""
+"""Train one model: its full network, its posterior, and the nuisances."""
+
+from dataclasses import dataclass
 
 import numpy as np
+from torch import Tensor
 
 from bayesdml._util.runtime import run_tasks, stage
 from bayesdml._util.seeds import Stream, child_seed
@@ -8,8 +11,8 @@ from bayesdml.core.problem import Problem
 from bayesdml.core.settings import Settings
 from bayesdml.core.training import fit_network, training_rows
 from bayesdml.estimation.estimator import Estimator
-from bayesdml.inference import sample_posterior
-from bayesdml.network import Architecture
+from bayesdml.inference import Guide, sample_posterior
+from bayesdml.network import Architecture, Network
 from bayesdml.nuisance import (
     CrossFitting,
     KnownLaw,
@@ -21,31 +24,43 @@ from bayesdml.nuisance import (
 )
 
 
-def train_all(
-    problem: Problem,
-    settings: Settings,
-    architecture: Architecture | None,
-    known: TreatmentLaw | None,
-    progress: bool,
-) -> Estimator:
-    """Fit the networks and the posterior. Call it under `isolated`."""
-    rng = np.random.default_rng(child_seed(settings.seed, Stream.NETWORK_ROWS))
-    rows = training_rows(problem, np.ones(problem.n, dtype=bool), rng)
-    with stage("Network", None, progress):
-        network, _ = fit_network(problem, rows, architecture)
-    if problem.wiring.varying:
-        plan = CrossFitting(
-            problem,
-            NetworkTheta(problem, architecture),
-            KnownLaw(known) if known else NetworkLaw(problem),
-            settings.folds,
-            three_way=settings.split == "three-way",
-        )
-        splits = _repeated(plan, settings, progress)
-    else:
-        splits = [constant_nuisances(problem, network.weights)]
-    posterior = sample_posterior(problem, network, settings, progress)
-    return Estimator(problem, settings, architecture, posterior, tuple(splits), known is not None)
+@dataclass(frozen=True)
+class Trainer:
+    """How each of a fit's models is trained. `known` is T's law, where the user stated it."""
+
+    settings: Settings
+    architecture: Architecture | None
+    known: TreatmentLaw | None
+    progress: bool
+    guide: Guide | None = None
+
+    def rows(self, problem: Problem) -> Tensor:
+        """Those on which the posterior's network is grown."""
+        rng = np.random.default_rng(child_seed(self.settings.seed, Stream.NETWORK_ROWS))
+        return training_rows(problem, np.ones(problem.n, dtype=bool), rng)
+
+    def network(self, problem: Problem) -> Network:
+        with stage("Network", None, self.progress):
+            return fit_network(problem, self.rows(problem), self.architecture)[0]
+
+    def estimator(self, problem: Problem, network: Network) -> Estimator:
+        """Cross-fit the nuisances, and draw from the posterior around this network."""
+        settings = self.settings
+        if problem.wiring.varying:
+            curved = bool(problem.likelihood.curves)
+            plan = CrossFitting(
+                problem,
+                NetworkTheta(problem, self.architecture),
+                KnownLaw(self.known) if self.known else NetworkLaw(problem, curved),
+                settings.folds,
+                three_way=settings.split == "three-way",
+            )
+            splits = _repeated(plan, settings, self.progress)
+        else:
+            splits = [constant_nuisances(problem, network.weights)]
+        posterior = sample_posterior(problem, network, settings, self.progress, self.guide)
+        known = self.known is not None
+        return Estimator(problem, settings, self.architecture, posterior, tuple(splits), known)
 
 
 def _repeated(plan: CrossFitting, settings: Settings, progress: bool) -> list[Nuisances]:

@@ -24,6 +24,7 @@ from .catalogue import (
     zero_one_inflated_beta,
 )
 from .catalogue import zip as zip  # not in __all__, where it would hide Python's own
+from .curves import Curve
 from .family import BUILTINS, Family, Loss, from_loss, resolve
 from .likelihood import Likelihood
 from .model import Global
@@ -32,6 +33,7 @@ from .support import Support
 
 __all__ = [
     "BUILTINS",
+    "Curve",
     "Family",
     "Global",
     "Likelihood",

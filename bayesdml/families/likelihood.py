@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
@@ -11,9 +12,11 @@ from pyro.distributions import TorchDistribution
 from torch import Tensor
 
 from .autodiff import row_gradients, row_hessians
+from .curves import Curve, CurvedLayout, curve_terms, curved_layout
 from .family import Family
 from .handlers import seeded, unvalidated
 from .information import censored_information, expected_hessian, quantile_information
+from .layout import scalar_indices, utilities
 from .model import Global, Model, Observed, log_survival
 from .rows import Rows
 from .start import constant_start
@@ -66,6 +69,24 @@ class Likelihood:
     def names(self) -> tuple[str, ...]:
         """φ's P names."""
         return (*self.terms, *(parameter.name for parameter in self.globals))
+
+    @property
+    def curves(self) -> tuple[Curve, ...]:
+        layout = self.model.layout
+        return layout.curves if isinstance(layout, CurvedLayout) else ()
+
+    def with_curves(
+        self, curves: Sequence[Curve], terms: Sequence[str], alternatives: Sequence[str]
+    ) -> Likelihood:
+        """The same family with an index that bends. The other arguments are as for `bind`."""
+        names = [*terms, *curve_terms(terms, curves)]
+        straight = (
+            utilities(alternatives, names)
+            if self.family.choice
+            else scalar_indices(self.family.indices, names)
+        )
+        layout = curved_layout(straight, curves, len(terms)) if curves else straight
+        return replace(self, model=replace(self.model, layout=layout))
 
     @property
     def centre(self) -> str:
@@ -166,6 +187,24 @@ class Likelihood:
         loss, gradient, hessian = row_hessians(lambda u: self.model.loss(u, rows), inputs)
         layout = self.model.layout
         return (loss, layout.pull_gradient(gradient, rows), layout.pull_hessian(hessian, rows))
+
+    @torch.no_grad()
+    def index_derivatives(self, phi: Tensor, rows: Rows) -> tuple[Tensor, Tensor, Tensor]:
+        """The loss's gradient (n, U) and Hessian (n, U, U) in the U indices, and ∂index/∂θ.
+
+        The last is (n, U, terms). The Hessian's negative eigenvalues are set to zero.
+        """
+        inputs = torch.broadcast_tensors(*self._inputs(phi, rows), rows.outcome)[:-1]
+        count, layout = self.model.layout.index_count, self.model.layout
+        _, gradient, hessian = row_hessians(
+            lambda u: self.model.loss([*u, *inputs[count:]], rows), inputs[:count]
+        )
+        axes = torch.eye(count).to(phi)[:, None].expand(-1, len(gradient), -1)
+        jacobian = layout.pull_gradient(axes, rows).movedim(0, 1)
+        if count == 1:
+            return gradient, hessian.relu(), jacobian
+        values, vectors = torch.linalg.eigh(hessian.nan_to_num(0.0))
+        return gradient, vectors * values.relu()[:, None] @ vectors.mT, jacobian
 
     @torch.no_grad()
     def information(

@@ -8,8 +8,10 @@ import pandas as pd
 
 from bayesdml import targets
 from bayesdml._util.display import Page
+from bayesdml._util.isolation import isolated, isolated_methods
 from bayesdml._util.table import Tabular
 from bayesdml._util.wording import listed
+from bayesdml.core.settings import Over
 from bayesdml.debias import Answer, Debiased
 from bayesdml.estimand import Target
 from bayesdml.estimation import Estimator
@@ -23,28 +25,58 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False)
 class Section:
-    """One fit's answers. `name` is None where the report has no other fit."""
+    """One fit's result for each of the targets `names`: an answer, or why there is none.
+
+    `name` is None where the report has no other fit.
+    """
 
     name: str | None
     estimator: Estimator
-    answers: tuple[Answer, ...]
+    over: Over
+    names: tuple[str, ...]
+    results: tuple[Answer | str, ...]
+
+    @property
+    def answers(self) -> list[Answer]:
+        return [each for each in self.results if isinstance(each, Answer)]
 
     def notes(self) -> list[str]:
+        pairs = zip(self.names, self.results, strict=True)
+        refused = [f"Not answered, {name}: {why}" for name, why in pairs if isinstance(why, str)]
         by_target: dict[str | None, list[str]] = {}
         for answer in self.answers:
             by_target.setdefault(answer.estimand.name, []).extend(notes.about_answer(answer))
-        regimes = [answer.debiased.regime_note for answer in self.answers]
-        return [*_merged(by_target.items()), *notes.about_fit(self.estimator), *regimes[:1]]
+        regime = self.answers[0].debiased.regime_note
+        return [*refused, *_merged(by_target.items()), *notes.about_fit(self.estimator), regime]
 
 
+@isolated()
 def section(
-    name: str | None, estimator: Estimator, wanted: Sequence[str | Target], by: Any, level: float
+    name: str | None,
+    estimator: Estimator,
+    wanted: Sequence[str | Target],
+    by: Any,
+    level: float,
+    over: Over = "population",
 ) -> Section:
-    """Answer each target; "slope" if there is none."""
-    resolved = [targets.resolve(target, by) for target in wanted or ["slope"]]
-    return Section(name, estimator, tuple(estimator.answer(each, level) for each in resolved))
+    """Answer each target; "slope" if there is none. Raises only if none can be answered."""
+    names, results, refusals = [], list[Answer | str](), []
+    for target in [targets.resolve(each) for each in wanted or ["slope"]]:
+        try:
+            answer = estimator.answer(targets.resolve(target, by), level, over)
+        except ValueError as error:
+            refusals.append(error)
+            names.append(target.name)
+            results.append(str(error))
+        else:
+            names.append(answer.estimand.name)
+            results.append(answer)
+    if len(refusals) == len(results):
+        raise refusals[0]
+    return Section(name, estimator, over, tuple(names), tuple(results))
 
 
+@isolated_methods
 @dataclass(frozen=True, eq=False, repr=False)
 class Report(Tabular):
     """Posterior, debiased and corrected intervals side by side. Print it, export it or plot it."""
@@ -97,10 +129,13 @@ class Report(Tabular):
         """
         from bayesdml.report.plots.intervals import plot_report
 
-        names = [answer.estimand.name for answer in self.sections[0].answers]
+        names = list(self.sections[0].names)
         chosen = range(len(names)) if target is None else [_position("target", target, names)]
-        panels = [{each.name: each.answers[i] for each in self.sections} for i in chosen]
-        return plot_report(panels, ax)
+        results = ({each.name: each.results[i] for each in self.sections} for i in chosen)
+        panels = [{k: v for k, v in each.items() if isinstance(v, Answer)} for each in results]
+        if not any(panels):
+            raise ValueError(self.sections[0].results[chosen[0]])
+        return plot_report(list(filter(None, panels)), ax)
 
     def loo(self) -> pd.DataFrame:
         """`az.compare` of the fits, best first. It refuses likelihoods that are not comparable."""
@@ -108,8 +143,11 @@ class Report(Tabular):
 
     def _answer(self, target: str | int | None, fit: str | None) -> Answer:
         fits = [each.name for each in self.sections]
-        answers = self.sections[_position("fit", fit, fits)].answers
-        return answers[_position("target", target, [each.estimand.name for each in answers])]
+        own = self.sections[_position("fit", fit, fits)]
+        result = own.results[_position("target", target, list(own.names))]
+        if isinstance(result, str):
+            raise ValueError(result)
+        return result
 
     def _shown(self) -> pd.DataFrame:
         table = self.to_frame()
@@ -124,7 +162,9 @@ class Report(Tabular):
             legend.append("* Extrapolation: it asks about treatments outside the observed range.")
         first = self.sections[0]
         subject = f"{len(self.sections)} fits" if first.name else headline(first.estimator)
-        return Page(f"{subject}; {100 * self.level:g}% intervals", [table], [*legend, *self.notes])
+        title = f"{subject}; {100 * self.level:g}% intervals"
+        title += " for the fitted rows" * (first.over == "sample")
+        return Page(title, [table], [*legend, *self.notes])
 
 
 def _merged(owners: Iterable[tuple[str | None, list[str]]]) -> list[str]:

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from bayesdml import targets
+from bayesdml._util.isolation import isolated_methods
 from bayesdml._util.wording import listed
 from bayesdml.analysis import prediction
-from bayesdml.estimand import Target
+from bayesdml.estimand import Subject, Target
 from bayesdml.estimation import Estimator
 from bayesdml.report.comparison import Report, section
 from bayesdml.targets import covariates
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 _FEW_VALUES = 10
 
 
+@isolated_methods
 @dataclass(frozen=True, eq=False, repr=False)
 class Plots:
     """The plots of a fit. Each draws on `ax`, or on a new figure, and returns the axes.
@@ -108,7 +110,7 @@ class Plots:
         """The observed outcomes against data sets simulated from the posterior, or the prior."""
         from bayesdml.report.plots import predictive
 
-        return predictive.predictive(self.estimator, prior, ax)
+        return predictive.predictive(self.estimator.model_of(Subject.DISTRIBUTION), prior, ax)
 
     def __repr__(self) -> str:
         names = (name for name in vars(Plots) if not name.startswith("_"))

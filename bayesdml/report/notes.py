@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from bayesdml._util.runtime import isolated
 from bayesdml._util.wording import listed
 from bayesdml.debias import Answer
 from bayesdml.estimation import Estimator
@@ -38,13 +39,21 @@ def calibration(estimator: Estimator) -> list[str]:
 
 def about_fit(estimator: Estimator) -> list[str]:
     failure = [] if estimator.posterior.converged else [estimator.posterior.note]
-    return [*failure, *calibration(estimator), *estimator.problem.data.notes]
+    with isolated():
+        separation = estimator.debiaser.separation
+    found = [*([separation.description] if separation else []), *estimator.notes]
+    data = estimator.problem.data
+    if data.trials is not None and np.ptp(data.trials) > 0:
+        found.append(
+            "Rows have unequal trials, and targets average over the rows. To average over the "
+            "trials, use targets.per_trial."
+        )
+    return [*failure, *found, *calibration(estimator), *data.notes]
 
 
 def about_answer(answer: Answer) -> list[str]:
     estimand = answer.estimand
-    findings = [finding.message for finding in answer.debiased.diagnostics.findings]
-    return [*_disagreement(answer), *findings, *estimand.notes]
+    return [*_disagreement(answer), *answer.debiased.notes, *estimand.notes]
 
 
 def disagreeing(answer: Answer) -> tuple[np.ndarray, np.ndarray]:
@@ -53,7 +62,7 @@ def disagreeing(answer: Answer) -> tuple[np.ndarray, np.ndarray]:
     se = debiased.errors
     shifted = np.abs(draws.mean(0) - debiased.values) > _SHIFT * se
     # A term that is known exactly differs only by rounding.
-    live = se > 1e-9 * np.abs(debiased.values)
+    live = debiased.answered & (se > 1e-9 * np.abs(debiased.values))
     return shifted & live, (draws.std(0, ddof=1) < _NARROW * se) & live
 
 

@@ -1,8 +1,8 @@
 """Questions to ask of a fit. Each gets all three intervals, and none retrains θ."""
 
 from bayesdml.estimand import Target
-from bayesdml.targets.combine import difference, ratio, select
-from bayesdml.targets.demand import consumer_surplus, elasticity, willingness_to_pay
+from bayesdml.targets.combine import difference, per_trial, ratio, select
+from bayesdml.targets.demand import elasticity
 from bayesdml.targets.effects import ame, ate, att, contrast, overlap, slope
 from bayesdml.targets.grouping import Bins, bins, groups
 from bayesdml.targets.names import Wanted, as_target
@@ -10,6 +10,7 @@ from bayesdml.targets.pricing import best_price, personalised_prices, policy_val
 from bayesdml.targets.projections import effect_curve, projection
 from bayesdml.targets.responses import dose_response, exceedance, mean_index, mean_outcome, quantile
 from bayesdml.targets.user import custom
+from bayesdml.targets.welfare import consumer_surplus, willingness_to_pay
 
 __all__ = [
     "Bins",
@@ -32,6 +33,7 @@ __all__ = [
     "mean_index",
     "mean_outcome",
     "overlap",
+    "per_trial",
     "personalised_prices",
     "policy_value",
     "profit",

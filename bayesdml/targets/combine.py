@@ -7,16 +7,16 @@ import torch
 from torch import Tensor
 
 from bayesdml._util.wording import listed
-from bayesdml.estimand import Estimand, Grid, Guard
+from bayesdml.estimand import Estimand, Grid, Guard, State
 from bayesdml.targets import outcomes
-from bayesdml.targets.names import Wanted, as_target
-from bayesdml.targets.question import Context, question
+from bayesdml.targets.names import Wanted, as_target, those_of
+from bayesdml.targets.question import Context, question_about
 
 # A ratio has no bounded 95% confidence set when its divisor is closer to zero (Fieller's theorem).
 DIVISOR_MARGIN = 1.96
 
 
-@question
+@question_about(those_of("a", "b"))
 def difference(fitted: Context, a: Wanted, b: Wanted) -> Estimand:
     """a − b, term by term. A target with one term pairs with every term of the other."""
     first, second = fitted.bind(as_target(a)), fitted.bind(as_target(b))
@@ -26,17 +26,19 @@ def difference(fitted: Context, a: Wanted, b: Wanted) -> Estimand:
     return replace(both, scale=scale, linear_in=linear_in)
 
 
-@question
+@question_about(those_of("a", "b"))
 def ratio(fitted: Context, a: Wanted, b: Wanted) -> Estimand:
     """a / b, term by term. It is refused if b is within 1.96 standard errors of zero."""
     first, second = fitted.bind(as_target(a)), fitted.bind(as_target(b))
     both = _paired(fitted, first, second, "/", torch.div)
     reason = "The ratio divides by it, and so has no bounded interval. Use targets.difference."
     scale = "ratio" if first.scale == second.scale else both.scale
-    return replace(both, scale=scale, guards=(*first.guards, Guard(second, DIVISOR_MARGIN, reason)))
+    covers = tuple(frozenset([term]) for term in both.terms)
+    guard = Guard(second, DIVISOR_MARGIN, reason, covers if len(second.terms) > 1 else None)
+    return replace(both, scale=scale, guards=(*both.guards[: len(first.guards)], guard))
 
 
-@question
+@question_about(those_of("target"))
 def select(fitted: Context, target: Wanted, *terms: str) -> Estimand:
     """Some terms of a target."""
     whole = fitted.bind(as_target(target))
@@ -51,6 +53,25 @@ def select(fitted: Context, target: Wanted, *terms: str) -> Estimand:
     if whole.finish is None:
         return replace(part, moments=lambda state: whole.moments(state)[..., at])
     return replace(part, finish=lambda means: whole.values(means)[..., at])
+
+
+@question_about(those_of("target"))
+def per_trial(fitted: Context, target: Wanted) -> Estimand:
+    """A target of a `binomial` fit averaged over the trials, where the default is over the rows."""
+    whole, trials = fitted.bind(as_target(target)), fitted.problem.rows.trials
+    if trials is None:
+        raise ValueError("Target 'per_trial' needs a fit with trials=.")
+
+    def moments(state: State) -> Tensor:
+        count = trials[state.part, None]
+        return outcomes.join([whole.moments(state) * count, count])
+
+    return replace(
+        whole,
+        name=f"{whole.name} per trial",
+        moments=moments,
+        finish=lambda means: whole.values(means[..., :-1] / means[..., -1:]),
+    )
 
 
 def _paired(
@@ -86,7 +107,8 @@ def _paired(
             if a in first.extrapolated or b in second.extrapolated
         ),
         notes=tuple(dict.fromkeys(first.notes + second.notes)),
-        guards=first.guards + second.guards,
+        guards=tuple(replace(guard, covers=None) for guard in first.guards + second.guards),
+        rough=first.rough or second.rough,
         grid=grids.pop() if len(grids) == 1 else None,
     )
     if operation is torch.sub and first.finish is None and second.finish is None:

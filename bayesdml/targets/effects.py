@@ -1,15 +1,21 @@
 """Average effects of the treatments."""
 
-import torch
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
 from torch import Tensor
 
 from bayesdml._util.wording import listed
 from bayesdml.core.problem import Problem
-from bayesdml.estimand import Estimand, State
+from bayesdml.estimand import Estimand, State, Subject
 from bayesdml.families import Loss
+from bayesdml.families.family import OUTCOME
 from bayesdml.targets import outcomes
-from bayesdml.targets.levers import Lever, lever, levers, require_free
-from bayesdml.targets.question import Context, finite_number, question
+from bayesdml.targets.arguments import finite_number
+from bayesdml.targets.levers import Lever
+from bayesdml.targets.question import Context, question, question_about
+from bayesdml.targets.selection import lever, levers
 
 
 @question
@@ -59,35 +65,53 @@ def overlap(fitted: Context, term: str | None = None) -> Estimand:
     )
 
 
-@question
+@question_about(Subject.MEAN)
 def ate(fitted: Context, term: str | None = None, *, alternative: str | None = None) -> Estimand:
-    """E[m(1, X) − m(0, X)] for the mean outcome m. Other treatments stay as observed."""
-    chosen = levers(fitted.problem, "ate", term, alternative)
-    return _contrasts("ate", chosen, [each.label for each in chosen], 1.0, 0.0)
+    """E[m(1, X) − m(0, X)] for the mean outcome m. Other treatments stay as observed.
+
+    A treatment with two values is compared at those, and each level of one with its base.
+    """
+    probe = fitted.rows(slice(0, 1))
+
+    def pair(moved: Lever) -> tuple[float, float]:
+        return moved.two_values or (0.0, 1.0)
+
+    def defined(moved: Lever) -> None:
+        try:
+            outcomes.change(probe, moved, *pair(moved))
+        except ValueError as error:
+            probe.mean()  # A model with no mean outcome gives its own reason.
+            raise ValueError(
+                f"Target 'ate' compares {moved.name}=1 with 0, where the formula is not defined. "
+                f"Use 'ame', or targets.contrast(t1, t0, term={moved.name!r})."
+            ) from error
+
+    chosen, notes = levers(fitted.problem, "ate", term, alternative, defined)
+    found = _contrasts("ate", chosen, [each.label for each in chosen], list(map(pair, chosen)))
+    recoded = [each for each in chosen if each.two_values not in (None, (0, 1))]
+    return replace(found, notes=(*_comparisons("ate", recoded), *notes))
 
 
-@question
+@question_about(Subject.MEAN)
 def contrast(
-    fitted: Context,
-    t1: float,
-    t0: float,
-    *,
-    term: str | None = None,
-    alternative: str | None = None,
+    fitted: Context, t1: Any, t0: Any, *, term: str | None = None, alternative: str | None = None
 ) -> Estimand:
-    """E[m(t1, X) − m(t0, X)] for the mean outcome m."""
-    high, low = finite_number(t1, "t1"), finite_number(t0, "t0")
+    """E[m(t1, X) − m(t0, X)] for the mean outcome m, in the column's own units or levels."""
     chosen = lever(fitted.problem, "contrast", term, alternative)
-    return _contrasts("contrast", [chosen], [f"{chosen.label}={high:g} vs {low:g}"], high, low)
+    high, low = (finite_number(chosen.parse(v, name), name) for name, v in [("t1", t1), ("t0", t0)])
+    texts = chosen.texts(np.array([high] if high == low else [high, low]))
+    return _contrasts(
+        "contrast", [chosen], [f"{chosen.label}={texts[0]} vs {texts[-1]}"], [(low, high)]
+    )
 
 
-@question
+@question_about(Subject.MEAN)
 def att(fitted: Context, term: str | None = None) -> Estimand:
     """E[m(1, X) − m(0, X) | T = 1], the effect on the treated, for each two-valued treatment."""
     problem = fitted.problem
     if problem.data.alternatives:
         raise ValueError("Target 'att' needs treated cases, which a choice lacks. Use 'ate'.")
-    chosen = levers(problem, "att", term)
+    chosen, notes = levers(problem, "att", term)
     pairs = [(each, each.two_values) for each in chosen if each.two_values]
     if not pairs:
         raise ValueError(
@@ -96,54 +120,55 @@ def att(fitted: Context, term: str | None = None) -> Estimand:
         )
 
     def moments(state: State) -> Tensor:
-        effects = outcomes.join([_change(state, each, high, low) for each, (low, high) in pairs])
-        treated = [(each.read(state.t) - low) / (high - low) for each, (low, high) in pairs]
-        stacked = torch.stack(treated, -1)
-        return outcomes.join([effects * stacked, stacked])
+        effects = [outcomes.change(state, each, high, low) for each, (low, high) in pairs]
+        treated = [
+            ((each.read(state) - low) / (high - low))[..., None] for each, (low, high) in pairs
+        ]
+        return outcomes.join([outcomes.join(effects) * outcomes.join(treated), *treated])
 
-    terms, bounds = tuple(each.label for each, _ in pairs), outcomes.difference_bounds(problem)
     return Estimand(
         "att",
-        terms,
-        problem.likelihood.centre,
+        tuple(each.label for each, _ in pairs),
+        outcomes.scale(problem),
         moments,
         outcomes.quotient,
-        bounds=bounds,
+        bounds=outcomes.difference_bounds(problem),
+        notes=notes,
         linear_in="mean",
     )
 
 
-@question
+@question_about(Subject.MEAN)
 def ame(fitted: Context, term: str | None = None, *, alternative: str | None = None) -> Estimand:
     """E[∂m(T, X)/∂t] at the observed T. A two-valued treatment gets its discrete change."""
     problem = fitted.problem
-    chosen = levers(problem, "ame", term, alternative)
-    for each in chosen:
-        require_free(each, "ame")
+    chosen, notes = levers(problem, "ame", term, alternative)
     smooth = [each for each in chosen if each.two_values is None]
 
-    def moments(state: State) -> Tensor:
-        slopes = iter(outcomes.derivatives(state, state.t, smooth)[1].unbind(-2) if smooth else ())
-        return outcomes.join(
-            [
-                _change(state, each, *each.two_values[::-1]) if each.two_values else next(slopes)
-                for each in chosen
-            ]
-        )
+    def effect(state: State, moved: Lever) -> Tensor:
+        if moved.two_values:
+            return outcomes.change(state, moved, *moved.two_values[::-1])
+        return outcomes.derivative(state, moved, moved.read(state))[1]
 
-    changes = {
-        f"'ame' of {each.name} is the discrete change from {pair[0]:g} to {pair[1]:g}.": None
-        for each in chosen
-        if (pair := each.two_values)
-    }
+    jumps = [each.name for each in smooth if each.stepped]
+    if jumps:
+        notes += (f"'ame' of {listed(set(jumps))} counts each jump by the share of rows near it.",)
     return Estimand(
         "ame",
         outcomes.labelled(problem, [each.label for each in chosen]),
-        problem.likelihood.centre + (" per unit" if smooth else ", discrete change"),
-        moments,
+        outcomes.scale(problem) + (" per unit" if smooth else ", discrete change"),
+        lambda state: outcomes.join([effect(state, each) for each in chosen]),
         uses_treatment=bool(smooth) or any(each.leaves_some for each in chosen),
-        notes=tuple(changes),
+        notes=(*_comparisons("ame", chosen), *notes),
         linear_in="mean",
+    )
+
+
+def _comparisons(target: str, chosen: list[Lever]) -> tuple[str, ...]:
+    ends = {each.name: each.texts(np.array(each.two_values)) for each in chosen if each.two_values}
+    return tuple(
+        f"'{target}' of {name} is the discrete change from {low} to {high}."
+        for name, (low, high) in ends.items()
     )
 
 
@@ -155,31 +180,30 @@ def _slopes(problem: Problem, term: str | None) -> tuple[list[int], tuple[str, .
     terms = tuple(likelihood.terms[position] for position in positions)
     family = likelihood.family
     per_unit = not isinstance(family, Loss) and positions[0] in likelihood.slopes
-    scale = family.link + (" per unit" if per_unit else "")
+    link = family.link
+    if problem.data.quantity and link == OUTCOME:
+        link = problem.data.outcome
+    scale = link + (" per unit" if per_unit else "")
     further = [name for name in family.indices[1:] if any(t.startswith(f"{name}:") for t in terms)]
     if further and family.builtin and family.link != "log odds":
         scale += f" ({', '.join(further)}: log odds)"
     return positions, terms, scale
 
 
-def _change(state: State, moved: Lever, high: float, low: float) -> Tensor:
-    at_high, at_low = (outcomes.means(state, moved.set(state, value)) for value in (high, low))
-    return at_high - at_low
-
-
 def _contrasts(
-    name: str, chosen: list[Lever], labels: list[str], high: float, low: float
+    name: str, chosen: list[Lever], labels: list[str], pairs: list[tuple[float, float]]
 ) -> Estimand:
-    problem = chosen[0].problem
+    """Each lever moved from the first of its pair of values to the second."""
+    problem, moves = chosen[0].problem, list(zip(chosen, pairs, strict=True))
     return Estimand(
         name,
         outcomes.labelled(problem, labels),
-        problem.likelihood.centre,
-        lambda state: outcomes.join([_change(state, each, high, low) for each in chosen]),
+        outcomes.scale(problem),
+        lambda state: outcomes.join(
+            [outcomes.change(state, each, high, low) for each, (low, high) in moves]
+        ),
         uses_treatment=any(each.leaves_some for each in chosen),
         bounds=outcomes.difference_bounds(problem),
         linear_in="mean",
-        extrapolated=outcomes.flagged(
-            problem, labels, [any(c.outside([low, high])) for c in chosen]
-        ),
+        extrapolated=outcomes.flagged(problem, labels, [any(c.outside(pair)) for c, pair in moves]),
     )

@@ -14,12 +14,14 @@ from bayesdml._util.wording import counted
 from bayesdml.data import Dataset
 from bayesdml.estimand import Estimand, Grid, State
 from bayesdml.targets import outcomes
+from bayesdml.targets.arguments import finite_numbers, number_labels
 from bayesdml.targets.covariates import covariate, is_numeric, numeric_covariate, require_determined
-from bayesdml.targets.names import Wanted, as_target
-from bayesdml.targets.question import Context, finite_numbers, number_labels, question
+from bayesdml.targets.names import Wanted, as_target, those_of
+from bayesdml.targets.question import Context, question_about
 
 _MAX_NUMERIC_LEVELS, _MAX_GROUPS = 12, 60
 _MIN_ROWS, _MIN_CLUSTERS = 20, 5
+_CHUNK_ROWS = 20_000
 
 
 @dataclass(frozen=True)
@@ -45,23 +47,27 @@ def bins(column: str, cuts: int | Sequence[float] = 4) -> Bins:
     return Bins(column, tuple(finite_numbers(edges[np.isfinite(edges)], "edges").tolist()))
 
 
-@question
+@question_about(those_of("target"))
 def groups(
     fitted: Context, target: Wanted, by: str | Bins, *, differences: bool = True
 ) -> Estimand:
     """The target within each group, and each group less the first, with a simultaneous band."""
     codes, labels = _assign(fitted.problem.data, by)
-    _check_sizes(fitted.problem.data, codes, labels)
-    member = torch.tensor(codes, device=fitted.problem.device)
     whole = fitted.for_breakdown(fitted.bind(as_target(target)))
-    return _within(whole, member, labels, differences)
+    reasons = [_obstacle(fitted, whole, codes == code, label) for code, label in enumerate(labels)]
+    kept = [code for code, reason in enumerate(reasons) if reason is None]
+    if not kept:
+        raise ValueError(reasons[0])
+    inside = torch.tensor(codes[:, None] == kept, device=fitted.problem.device)
+    found = _within(whole, inside, [labels[code] for code in kept], differences)
+    return replace(found, notes=(*(f"Not answered: {r}" for r in reasons if r), *found.notes))
 
 
 def _within(whole: Estimand, member: Tensor, labels: list[str], differences: bool) -> Estimand:
     count = len(labels)
 
     def moments(state: State) -> Tensor:
-        inside = torch.nn.functional.one_hot(member[state.part], count).to(state.phi)
+        inside = member[state.part].to(state.phi)
         return outcomes.join([outcomes.outer(inside, whole.moments(state)), inside])
 
     def finish(means: Tensor) -> Tensor:
@@ -71,7 +77,12 @@ def _within(whole: Estimand, member: Tensor, labels: list[str], differences: boo
             values = torch.cat([values, values[..., 1:] - values[..., :1]], -1)
         return values.flatten(-2)
 
-    rows = labels + [f"{label} vs {labels[0]}" for label in labels[1:] if differences]
+    rows = {label: {label} for label in labels}
+    rows |= {f"{label} vs {labels[0]}": {label, labels[0]} for label in labels[1:] if differences}
+
+    def using(label: str) -> frozenset[str]:
+        return frozenset(f"{t} | {row}" for t in whole.terms for row in rows if label in rows[row])
+
     if grid := whole.grid:
         lines = (
             (at, f"{line} | {row}" if line else row) for at, line in grid.points for row in rows
@@ -87,7 +98,11 @@ def _within(whole: Estimand, member: Tensor, labels: list[str], differences: boo
         bounds=(-np.inf, np.inf) if differences else whole.bounds,
         extrapolated=frozenset(f"{term} | {row}" for term in whole.extrapolated for row in rows),
         guards=tuple(
-            replace(guard, estimand=_within(guard.estimand, member, labels, False))
+            replace(
+                guard,
+                estimand=_within(guard.estimand, member, labels, False),
+                covers=tuple(using(label) for _ in guard.estimand.terms for label in labels),
+            )
             for guard in whole.guards
         ),
     )
@@ -137,18 +152,25 @@ def _binned(values: np.ndarray, by: Bins) -> tuple[np.ndarray, list[str]]:
     return np.searchsorted(edges, values), labels
 
 
-def _check_sizes(data: Dataset, codes: np.ndarray, labels: list[str]) -> None:
-    for code, label in enumerate(labels):
-        inside = codes == code
-        if data.weights is not None:
-            inside &= data.weights > 0
-        counts = [("row", int(inside.sum()), _MIN_ROWS)]
-        if data.cluster is not None:
-            counts.append(("cluster", len(np.unique(data.cluster[inside])), _MIN_CLUSTERS))
-        for unit, count, least in counts:
-            if count < least:
-                which = "" if data.weights is None else " of positive weight"
-                raise ValueError(
-                    f"Group '{label}' has {counted(count, unit)}{which}, and a standard error "
-                    f"needs at least {least}. Merge it with another group."
-                )
+def _obstacle(fitted: Context, whole: Estimand, inside: np.ndarray, label: str) -> str | None:
+    """Why the group of the rows flagged in `inside` cannot be answered."""
+    data = fitted.problem.data
+    if data.weights is not None:
+        inside = inside & (data.weights > 0)
+    counts = [("row", int(inside.sum()), _MIN_ROWS)]
+    if data.cluster is not None:
+        counts.append(("cluster", len(np.unique(data.cluster[inside])), _MIN_CLUSTERS))
+    for unit, count, least in counts:
+        if count < least:
+            which = "" if data.weights is None else " of positive weight"
+            return (
+                f"Group '{label}' has {counted(count, unit)}{which}, and a standard error needs at "
+                f"least {least}. Merge it with another group."
+            )
+    if whole.finish is not None:
+        rows = torch.tensor(np.flatnonzero(inside), device=fitted.problem.device)
+        parts = rows.split(_CHUNK_ROWS)
+        sums = torch.stack([whole.moments(fitted.rows(part)).sum(0) for part in parts]).sum(0)
+        if not whole.finish(sums / len(rows)).isfinite().all():
+            return f"'{whole.name}' is not defined in group '{label}', as when no row is treated."
+    return None

@@ -1,36 +1,69 @@
-"""What a target may move: one treatment, together with every column of t that follows it."""
+"""What a target may move: one of the user's columns, with every term of t that follows it."""
 
-from collections.abc import Callable, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor
 
 from bayesdml._util.wording import listed
 from bayesdml.core.problem import Problem
-from bayesdml.data.terms import Encoding
+from bayesdml.data.columns import as_column
+from bayesdml.data.text import label
 from bayesdml.estimand import State
+from bayesdml.families import Curve
+from bayesdml.targets.arguments import finite_numbers, number_labels
+from bayesdml.targets.sources import Source, encode
+
+# A central difference over this share of the spread is right to about nine digits.
+_STEP = 3e-5
+_PROBES = 200
 
 
 @dataclass(frozen=True)
-class Lever:
-    """A term of t, or a source column from which several terms are computed.
+class Lever(ABC):
+    """Something to set or differentiate, in its own units.
 
     Attributes:
-        columns: The columns of t that it sets.
-        encode: From its values (...) to those columns (..., columns).
-        own: Its own column of t; None for a source that enters only through transforms.
         alternative: For a choice, the alternative whose attribute it is.
     """
 
     problem: Problem
     name: str
-    columns: tuple[int, ...]
-    encode: Callable[[Tensor], Tensor]
-    own: int | None
-    alternative: int | None = None
+    alternative: int | None
+
+    @property
+    @abstractmethod
+    def columns(self) -> list[int]:
+        """The columns of t that it sets."""
+
+    @property
+    @abstractmethod
+    def _values(self) -> Tensor:
+        """As observed: (n,), or (n, J) for a choice."""
+
+    @abstractmethod
+    def read(self, state: State) -> Tensor:
+        """Its value in each row, (..., n)."""
+
+    @abstractmethod
+    def encode(self, state: State, values: Tensor) -> Tensor:
+        """Its columns of t, (..., columns), at `values`."""
+
+    @property
+    def levels(self) -> tuple[float, ...]:
+        """The only values that it can take, the base first; none if it is a number."""
+        return ()
+
+    @property
+    def stepped(self) -> bool:
+        """The index jumps somewhere along it."""
+        return any(curve.steps for curve in self.curves)
 
     @property
     def label(self) -> str:
@@ -43,153 +76,249 @@ class Lever:
         """Some treatments stay as observed, so H still reads T."""
         return self.alternative is not None or len(self.columns) < len(self.problem.data.terms)
 
+    @property
+    def curves(self) -> list[Curve]:
+        return [each for each in self.problem.likelihood.curves if each.column in self.columns]
+
     @cached_property
     def observed(self) -> Tensor:
-        """Its columns in the data, (rows, columns); for a choice, over all that were on offer."""
-        data = self.problem.data
-        t = data.t if data.available is None else data.t[data.available]
-        return torch.tensor(t[:, list(self.columns)], device=self.problem.device)
+        """Its values in the data; for a choice, over all that were on offer."""
+        offered = self.problem.rows.available
+        return self._values if offered is None or self._values.ndim == 1 else self._values[offered]
 
     @cached_property
     def two_values(self) -> tuple[float, float] | None:
-        """The lower and higher value, if it takes only two."""
-        values = self.observed[:, self.columns.index(self.own)] if self.own is not None else None
-        if values is None or ((values > values.min()) & (values < values.max())).any():
-            return None
-        return float(values.min()), float(values.max())
-
-    def read(self, t: Tensor) -> Tensor:
-        """Its own column of t (..., n, D), or of anything laid out like t."""
-        return t[..., self.own] if self.alternative is None else t[..., self.alternative, self.own]
+        """The untreated and the treated value, if it takes only two."""
+        if self.levels:
+            return (self.levels[0], self.levels[1]) if len(self.levels) == 2 else None
+        low, high = map(float, self.observed.aminmax())
+        return None if ((self.observed > low) & (self.observed < high)).any() else (low, high)
 
     def set(self, state: State, values: Tensor | float) -> Tensor:
         """The rows' treatments with this one at `values`, which broadcast against (..., n)."""
         t = state.t
-        new = self.encode(torch.as_tensor(values, dtype=t.dtype, device=t.device))
-        if not self.leaves_some:
+        new = self.encode(state, torch.as_tensor(values, dtype=t.dtype, device=t.device))
+        if self.alternative is None and self.columns == list(range(t.shape[-1])):
             return new.expand(*np.broadcast_shapes(new.shape[:-1], t.shape[-2:-1]), -1)
         placed = new.new_zeros(*new.shape[:-1], t.shape[-1])
-        placed[..., list(self.columns)] = new
+        placed[..., self.columns] = new
         moved = t.new_zeros(self.problem.data.t.shape[1:], dtype=torch.bool)
         if self.alternative is None:
-            moved[list(self.columns)] = True
+            moved[self.columns] = True
             return torch.where(moved, placed, t)
-        moved[self.alternative, list(self.columns)] = True
+        moved[self.alternative, self.columns] = True
         return torch.where(moved, placed[..., None, :], t)
+
+    def around(self, values: Tensor) -> tuple[Tensor, Tensor]:
+        """The two points of a central difference at `values`.
+
+        A jump adds its height times the treatment's density there, which only a wide difference
+        sees. Its bandwidth, sd·n^(−1/4), leaves a bias below the noise.
+        """
+        low, high, spread = self._extent
+        step: Tensor | float = _STEP * spread
+        if self.stepped:
+            step = spread * self.problem.n**-0.25
+        elif low > 0:
+            # A logarithm bends on the scale of the value itself.
+            step = _STEP * values.abs().clamp(low, max(spread, low))
+        # A transform need not be defined beyond the data.
+        below, above = values - step, values + step
+        return below.maximum(values.clamp(max=low)), above.minimum(values.clamp(min=high))
+
+    def parse(self, values: Any, argument: str) -> np.ndarray:
+        """One value or a flat sequence of distinct ones, as numbers (G,)."""
+        return finite_numbers(self.numbers(values, argument), argument)
+
+    def numbers(self, values: Any, argument: str) -> Any:
+        """Values as the user gives them, as numbers."""
+        return values
+
+    def texts(self, values: np.ndarray) -> list[str]:
+        return number_labels(values)
 
     def span(self, tail: float, argument: str) -> tuple[float, float]:
         """Its observed range, less a share `tail` at each end: the default for `argument`."""
-        if self.own is not None:
-            values = self.observed[:, self.columns.index(self.own)].cpu().numpy()
-        elif self.name in self.problem.data.columns:
-            values = self.problem.data.columns[self.name].to_numpy(dtype=float)
-        else:
-            raise ValueError(f"The fit keeps only transforms of '{self.name}': pass {argument}=.")
-        low, high = np.quantile(values, [tail, 1 - tail])
+        low, high = np.quantile(self.observed.cpu().numpy(), [tail, 1 - tail])
         if low == high:
             raise ValueError(f"'{self.name}' is {low:g} on nearly all rows: pass {argument}=.")
         return float(low), float(high)
 
     def outside(self, values: Tensor | np.ndarray | Sequence[float]) -> list[bool]:
         """Which of `values` (G,) lie beyond the observed range."""
-        observed = self.observed
-        new = self.encode(torch.as_tensor(values, dtype=observed.dtype, device=observed.device))
-        low, high = observed.amin(0), observed.amax(0)
-        slack = 1e-9 * (high - low)
-        return ((new < low - slack) | (new > high + slack)).any(-1).tolist()
+        low, high, _ = self._extent
+        given, slack = torch.as_tensor(values, dtype=torch.float64), 1e-9 * (high - low)
+        return ((given < low - slack) | (given > high + slack)).tolist()
+
+    def in_own_units(self, curve: Curve, places: Sequence[float]) -> np.ndarray:
+        """Its values at places on a curve, which are values of the centred column of t."""
+        t = self.problem.rows.t[..., curve.column].flatten().cpu().numpy()
+        offered = self.problem.data.available
+        t = t if offered is None else t[offered.ravel()]
+        order = t.argsort()
+        return np.interp(places, t[order], self.observed.cpu().numpy()[order])
+
+    @cached_property
+    def _extent(self) -> tuple[float, float, float]:
+        return float(self.observed.min()), float(self.observed.max()), float(self.observed.std())
 
 
-def levers(
-    problem: Problem, target: str, term: str | None, alternative: str | None = None
-) -> list[Lever]:
-    """The levers that `term` and `alternative` select; None selects all."""
-    data = problem.data
-    names = data.terms if term is None else (term,)
-    if term is not None and term in data.factors and term not in data.terms:
-        names = tuple(data.terms[column] for column in data.factors[term])
-    positions = _alternatives(problem, alternative)
-    return [_lever(problem, target, name, at) for name in names for at in positions]
+@dataclass(frozen=True)
+class TermLever(Lever):
+    """One column of t, in the term's units. Setting it zeroes the dummies that it `excludes`."""
+
+    own: int
+    excludes: tuple[int, ...] = ()
+
+    @property
+    def columns(self) -> list[int]:
+        return sorted([self.own, *self.excludes])
+
+    @cached_property
+    def _values(self) -> Tensor:
+        return torch.tensor(self.problem.data.t[..., self.own], device=self.problem.device)
+
+    def read(self, state: State) -> Tensor:
+        t = state.t
+        return t[..., self.own] if self.alternative is None else t[..., self.alternative, self.own]
+
+    def encode(self, state: State, values: Tensor) -> Tensor:
+        return values[..., None] * values.new_tensor([at == self.own for at in self.columns])
 
 
-def lever(problem: Problem, target: str, term: str | None, alternative: str | None = None) -> Lever:
-    """The one lever that the arguments select. With a single source, `term` may be left out."""
-    data = problem.data
-    sources = data.encoder.treatments.sources
-    if term is None and len(sources) == 1 and not data.factors:
-        term = sources[0]
-    if data.alternatives and alternative is None:
-        raise ValueError(
-            f"Target '{target}' changes an attribute of one alternative: pass alternative= with "
-            f"one of {listed(data.alternatives)}."
-        )
-    if term is None and len(data.terms) > 1:
-        raise ValueError(
-            f"Target '{target}' moves one treatment and this fit has several: pass term= with "
-            f"one of {listed(_names(problem))}."
-        )
-    found = levers(problem, target, term, alternative)
-    if len(found) > 1:
-        raise ValueError(
-            f"Target '{target}' moves one level of '{term}': pass term= with one of "
-            f"{listed(each.name for each in found)}."
-        )
-    return found[0]
+@dataclass(frozen=True)
+class SourceLever(Lever):
+    """One of the user's columns, pushed through the formula.
+
+    Setting it zeroes the dummies that it `excludes`, and leaves all other `sources` as they are.
+    """
+
+    sources: Mapping[str, Source]
+    excludes: tuple[str, ...] = ()
+
+    @property
+    def source(self) -> Source:
+        return self.sources[self.name]
+
+    @cached_property
+    def columns(self) -> list[int]:
+        moved = (self.name, *self.excludes)
+        return sorted({at for name in moved for at in self.sources[name].columns})
+
+    @property
+    def leaves_some(self) -> bool:
+        return super().leaves_some or bool(self._partners)
+
+    @property
+    def _values(self) -> Tensor:
+        return self.source.values
+
+    @cached_property
+    def levels(self) -> tuple[float, ...]:
+        own = [f for f in self.source.factors if f.levels and len(f.expression.sources) == 1]
+        if self.source.schema.kind not in ("levels", "booleans") and not own:
+            return ()
+        values = self.observed.unique()
+        labels = self.texts(values.cpu().numpy())
+        order = next((f.levels for f in own if set(f.levels or ()) == set(labels)), None)
+        if order is None:
+            return tuple(values.tolist()) if self.source.schema.levels else ()
+        # Of two numbers the higher is the treated one, whichever the formula made its base.
+        if len(order) == 2 and not self.source.schema.levels:
+            order = tuple(labels)
+        return tuple(float(values[labels.index(level)]) for level in order)
+
+    @cached_property
+    def stepped(self) -> bool:
+        """Some term is flat around nearly every value, and yet differs between them."""
+        if self.source.columns == (self.source.plain,):
+            return super().stepped
+        part = slice(0, None, max(self.problem.n // _PROBES, 1))
+        rows = self.problem.rows.take(part)
+        state = State(self.problem, rows.t, rows, part)
+        low, high, spread = self._extent
+        at = self.read(state)
+        here, near = (self.encode(state, (at + h).clamp(low, high)) for h in (0.0, _STEP * spread))
+        ends = [
+            self.encode(state, torch.full_like(at, end)) for end in (low, (low + high) / 2, high)
+        ]
+        moves = (ends[0] != ends[1]).any(0) | (ends[1] != ends[2]).any(0)
+        return super().stepped or bool((moves & ((here == near).double().mean(0) > 0.99)).any())
+
+    def read(self, state: State) -> Tensor:
+        return self.source.read(state, self.alternative)
+
+    def encode(self, state: State, values: Tensor) -> Tensor:
+        given = {name: self.sources[name].read(state, self.alternative) for name in self._partners}
+        given |= dict.fromkeys(self.excludes, values.new_zeros(()))
+        return encode(self.sources, given | {self.name: values}, self.columns)
+
+    def numbers(self, values: Any, argument: str) -> Any:
+        schema, given = self.source.schema, np.atleast_1d(np.asarray(values, dtype=object))
+        if (schema.kind == "numbers" and not self.levels) or given.ndim != 1:
+            return values
+        column = as_column(pd.Series(given).infer_objects(), argument)
+        numeric = column.dtype.kind in "biuf"
+        if numeric and len(schema.levels) == 2 and not set(schema.levels) & {"0", "1"}:
+            # Two levels may be called 0 and 1, as the report's note says.
+            found = np.array([dict(enumerate(self.levels)).get(v, np.nan) for v in column.tolist()])
+        elif numeric and schema.kind in ("dates", "durations"):
+            found = np.asarray(column, dtype=float)
+        else:
+            found = schema.numbers(column, self.name)
+        if self.levels and not (known := np.isin(found, self.levels)).all():
+            raise ValueError(
+                f"{argument}: '{self.name}' has no level {given[~known][0]!r}. Its levels are "
+                f"{listed(self.texts(np.array(self.levels)), 20)}."
+            )
+        return found
+
+    def texts(self, values: np.ndarray) -> list[str]:
+        schema = self.source.schema
+        if schema.kind in ("levels", "booleans"):
+            return [label(each) for each in schema.column(values).tolist()]
+        if any(factor.levels for factor in self.source.factors):
+            return [label(each) for each in values.tolist()]
+        return super().texts(values)
+
+    @cached_property
+    def _partners(self) -> list[str]:
+        """The other columns that its terms read."""
+        encoding, moved = self.source.encoding, (self.name, *self.excludes)
+        names = (name for at in self.columns for name in encoding.sources_of(encoding.features[at]))
+        return [name for name in dict.fromkeys(names) if name not in moved]
 
 
-def require_free(chosen: Lever, target: str) -> int:
-    """The lever's column, for a target that needs it to move alone."""
-    data = chosen.problem.data
-    if chosen.own is not None and not any(chosen.own in group for group in data.linked):
-        return chosen.own
-    raise ValueError(
-        f"Target '{target}' needs a treatment that enters as one plain term, but '{chosen.name}' "
-        f"enters through {listed(data.terms[column] for column in chosen.columns)}. Use "
-        f"targets.contrast(t1, t0, term={chosen.name!r}) or targets.dose_response."
-    )
+@dataclass(frozen=True)
+class LevelLever(Lever):
+    """One `level` of a column with several, which is 1 there and 0 at the base."""
 
+    whole: SourceLever
+    level: float
 
-def _alternatives(problem: Problem, alternative: str | None) -> Sequence[int | None]:
-    names = problem.data.alternatives
-    if alternative is None:
-        return range(len(names)) or [None]
-    if str(alternative) not in names:
-        valid = f"The alternatives are {listed(names)}." if names else "This is no choice model."
-        raise ValueError(f"There is no alternative {alternative!r}. {valid}")
-    return [names.index(str(alternative))]
+    @property
+    def columns(self) -> list[int]:
+        return self.whole.columns
 
+    @property
+    def leaves_some(self) -> bool:
+        return self.whole.leaves_some
 
-def _names(problem: Problem) -> list[str]:
-    return list(dict.fromkeys([*problem.data.terms, *problem.data.encoder.treatments.sources]))
+    @property
+    def levels(self) -> tuple[float, ...]:
+        return (0.0, 1.0)
 
+    @cached_property
+    def _values(self) -> Tensor:
+        return (self.whole.source.values == self.level).to(torch.float64)
 
-def _lever(problem: Problem, target: str, name: str, alternative: int | None) -> Lever:
-    data = problem.data
-    design = data.encoder.treatments
-    own = data.terms.index(name) if name in data.terms else None
-    group = next((group for group in data.linked if own in group), ())
-    if own is not None and not group:
-        # One level of a factor excludes the others.
-        columns = next((each for each in data.factors.values() if own in each), (own,))
-        pattern = problem.t_centre.new_tensor([column == own for column in columns])
-        return Lever(problem, name, columns, lambda v: v[..., None] * pattern, own, alternative)
-    if own is None and name not in design.sources:
-        raise ValueError(f"There is no treatment {name!r}. Choose from {listed(_names(problem))}.")
+    def read(self, state: State) -> Tensor:
+        return (self.whole.read(state) == self.level).to(state.phi)
 
-    sources = [set(design.sources_of(feature)) for feature in design.features]
-    columns = tuple(column for column, used in enumerate(sources) if used == {name})
-    tied = {column for column, used in enumerate(sources) if name in used}.union(group)
-    if tied != set(columns) or data.encoder.schemas[name].kind != "numbers":
-        raise ValueError(
-            f"Target '{target}' cannot move '{name}' alone: it is tied to "
-            f"{listed(data.terms[column] for column in sorted(tied))}. Terms that the formula "
-            "computes from one numeric column, as in 't + I(t**2)', move together when term= "
-            "names that column, as in targets.contrast(1, 0, term='t'). Otherwise use 'slope' or "
-            "targets.custom."
-        )
-    part = Encoding.of([design.features[column] for column in columns], design.factors)
-
-    def encode(values: Tensor) -> Tensor:
-        flat = values.numpy(force=True).ravel()
-        return values.new_tensor(part.encode({name: flat}, len(flat))).reshape(*values.shape, -1)
-
-    return Lever(problem, name, columns, encode, own, alternative)
+    def encode(self, state: State, values: Tensor) -> Tensor:
+        if ((values != 0) & (values != 1)).any():
+            raise ValueError(
+                f"'{self.name}' is 0 or 1. To give levels, pass term={self.whole.name!r}."
+            )
+        base = values.new_tensor(self.whole.levels[0])
+        return self.whole.encode(state, torch.where(values == 1, self.level, base))

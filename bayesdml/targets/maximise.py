@@ -1,33 +1,51 @@
-"""Maximise many smooth functions of one number at once."""
+"""Maximise many piecewise smooth functions of one number at once."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from itertools import pairwise
 
 import numpy as np
 import torch
 from numpy.polynomial import chebyshev
 from torch import Tensor
 
-_NODES, _SEARCH_POINTS, _NEWTON_STEPS = 20, 401, 3
+_NODES, _LEAST_NODES, _SEARCH_POINTS, _NEWTON_STEPS = 20, 4, 401, 3
 _ROW_GRID, _REFINEMENTS, _SHRINK = 9, 2, 8
 
 
 class Interpolant:
-    """The polynomial through a function's values at the Chebyshev `nodes` of [low, high]."""
+    """A function on [low, high] from its values at `nodes`, as a polynomial between `corners`."""
 
-    def __init__(self, low: float, high: float) -> None:
+    def __init__(self, low: float, high: float, corners: Sequence[float] = ()) -> None:
+        edges = [low, *(corner for corner in corners if low < corner < high), high]
+        self._pieces = [
+            _Polynomial(a, b, max(round(_NODES * (b - a) / (high - low)), _LEAST_NODES))
+            for a, b in pairwise(edges)
+        ]
+        self.nodes = np.concatenate([piece.nodes for piece in self._pieces])
+
+    def maximum(self, values: Tensor) -> Tensor:
+        """Where it is highest and its value there, (..., 2), differentiable in values (..., G)."""
+        parts = values.split([len(piece.nodes) for piece in self._pieces], -1)
+        tops = torch.stack([p.maximum(v) for p, v in zip(self._pieces, parts, strict=True)], -1)
+        return tops.take_along_dim(tops[..., 1:, :].argmax(-1, keepdim=True), -1)[..., 0]
+
+
+class _Polynomial:
+    """The one through a function's values at `count` Chebyshev `nodes` of [low, high]."""
+
+    def __init__(self, low: float, high: float, count: int) -> None:
         self.low, self.high = low, high
-        points = chebyshev.chebpts1(_NODES)
+        points = chebyshev.chebpts1(count)
         self.nodes = low + (points + 1) / 2 * (high - low)
-        coefficients = np.linalg.inv(chebyshev.chebvander(points, _NODES - 1))
+        coefficients = np.linalg.inv(chebyshev.chebvander(points, count - 1))
         # From values to the series of the polynomial and of its first two derivatives.
         self._series = np.stack(
             [np.pad(chebyshev.chebder(coefficients, m), ((0, m), (0, 0))) for m in range(3)]
         )
 
     def maximum(self, values: Tensor) -> Tensor:
-        """Where it is highest and its value there, (..., 2), differentiable in values (..., G)."""
         series = torch.einsum("dkg,...g->...dk", values.new_tensor(self._series), values)
-        orders = torch.arange(_NODES).to(values)
+        orders = torch.arange(len(self.nodes)).to(values)
 
         def basis(at: Tensor) -> Tensor:
             return (at.detach().acos()[..., None] * orders).cos()
@@ -43,8 +61,13 @@ class Interpolant:
         return torch.stack([self.low * (1 - share) + self.high * share, height], -1)
 
 
-def row_maximum(function: Callable[[Tensor | float], Tensor], low: float, high: float) -> Tensor:
-    """Where each entry of `function` is highest in [low, high]: a grid, then parabolas."""
+def row_maximum(
+    function: Callable[[Tensor | float], Tensor],
+    low: float,
+    high: float,
+    corners: Sequence[float] = (),
+) -> Tensor:
+    """Where each entry of `function` is highest in [low, high]: a grid, parabolas, then corners."""
     highest = function(low)
     best = torch.full_like(highest, low)
     for point in np.linspace(low, high, _ROW_GRID)[1:].tolist():
@@ -61,4 +84,6 @@ def row_maximum(function: Callable[[Tensor | float], Tensor], low: float, high: 
         )
         best = (centre + shift.clamp(-reach, reach)).clamp(low, high)
         reach /= _SHRINK
+    for corner in (corner for corner in corners if low < corner < high):
+        best = best.masked_fill(function(corner) > function(best), corner)
     return best

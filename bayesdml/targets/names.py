@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 
 from bayesdml.estimand import Target
-from bayesdml.targets.question import FACTORIES
+from bayesdml.targets.question import FACTORIES, About
 from bayesdml.targets.user import UserFunction, custom
 
 Wanted = str | Target | UserFunction | Callable[[], Target]
@@ -46,3 +46,10 @@ def as_target(wanted: Wanted) -> Target:
     if wanted in FACTORIES.values():
         return wanted()  # type: ignore[call-arg, return-value]
     return custom(wanted)  # type: ignore[arg-type]
+
+
+def those_of(*parameters: str) -> About:
+    """For `question_about`: the subjects of the targets passed as these parameters."""
+    return lambda given: frozenset().union(
+        *(as_target(given[name]).subjects for name in parameters)
+    )

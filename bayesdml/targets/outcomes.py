@@ -27,21 +27,23 @@ def outer(left: Tensor, right: Tensor) -> Tensor:
     return (left[..., None] * right[..., None, :]).flatten(-2)
 
 
-def derivatives(state: State, t: Tensor, levers: Sequence[Lever]) -> tuple[Tensor, Tensor]:
-    """The means (..., n, O) at `t`, and their derivatives in each lever (..., n, L, O)."""
-    differentiable = torch.is_grad_enabled() and state.phi.requires_grad
-    row_shape = state.problem.data.t.shape[1:]
-    with torch.enable_grad():
-        # A copy of t for every draw, so that the gradient of a sum is each draw's own.
-        t = t.detach().expand(*state.phi.shape[:-1], *row_shape).requires_grad_()
-        mean = means(state, t)
-        gradients = [
-            torch.autograd.grad(each.sum(), t, create_graph=differentiable, retain_graph=True)[0]
-            for each in mean.unbind(-1)
-        ]
-    by_lever = [join([lever.read(each)[..., None] for each in gradients]) for lever in levers]
-    slopes = join(by_lever).unflatten(-1, (len(levers), -1))
-    return (mean if differentiable else mean.detach()), slopes
+def derivative(state: State, moved: Lever, at: Tensor) -> tuple[Tensor, Tensor]:
+    """The means (..., n, O) where the lever has the values `at`, and their derivatives in it."""
+    low, high = moved.around(at)
+    below, above = (means(state, moved.set(state, end)) for end in (low, high))
+    return (below + above) / 2, (above - below) / (high - low)[..., None]
+
+
+def change(state: State, moved: Lever, high: Tensor | float, low: Tensor | float) -> Tensor:
+    return means(state, moved.set(state, high)) - means(state, moved.set(state, low))
+
+
+def scale(problem: Problem) -> str:
+    """What the mean outcome is, for labels."""
+    centre, data = problem.likelihood.centre, problem.data
+    if data.quantity is None:
+        return centre
+    return f"{centre.removesuffix(' outcome')} of {data.outcome}"
 
 
 def join(blocks: Sequence[Tensor]) -> Tensor:

@@ -9,17 +9,18 @@ import torch
 from torch import Tensor
 
 from bayesdml._util.wording import counted
-from bayesdml.estimand import Estimand, Grid, Guard, State
+from bayesdml.core.problem import Problem
+from bayesdml.estimand import Estimand, Grid, Guard, State, Subject
 from bayesdml.targets import outcomes
-from bayesdml.targets.levers import Lever, lever
+from bayesdml.targets.arguments import finite_number, finite_numbers
+from bayesdml.targets.levers import Lever, SourceLever
 from bayesdml.targets.maximise import Interpolant, row_maximum
-from bayesdml.targets.question import Context, finite_number, finite_numbers, question
+from bayesdml.targets.question import Context, question_about
 from bayesdml.targets.responses import Values, settings
+from bayesdml.targets.selection import Treatments, lever
 
-_PROFIT = "profit per row"
 
-
-@question
+@question_about(Subject.QUANTITY)
 def profit(
     fitted: Context,
     price: Values,
@@ -28,24 +29,27 @@ def profit(
     term: str | None = None,
     alternative: str | None = None,
 ) -> Estimand:
-    """E[(price − cost)·m(price, X)]. Several prices make a curve with a simultaneous band."""
-    moved = lever(fitted.problem, "profit", term, alternative)
+    """E[(price − cost)·m(price, X)]. Several prices make a curve with a simultaneous band.
+
+    For a programme, which a row gets or does not, it is the mean outcome less `cost` if treated.
+    """
+    moved = _price(fitted.problem, "profit", term, alternative)
     earned = _profit_function(moved, cost)
     grid, labels, beyond = settings(moved, price, "price")
     return Estimand(
         "profit",
         labels,
-        _PROFIT,
+        _scale(moved),
         lambda state: earned(state, outcomes.along(state, grid)).movedim(0, -1),
         uses_treatment=moved.leaves_some,
         simultaneous=len(grid) > 1,
         extrapolated=beyond,
         linear_in="mean",
-        grid=Grid.of(moved.label, ((value, "") for value in grid)),
+        grid=None if moved.levels else Grid.of(moved.label, ((value, "") for value in grid)),
     )
 
 
-@question
+@question_about(Subject.QUANTITY)
 def best_price(
     fitted: Context,
     cost: float = 0.0,
@@ -59,10 +63,10 @@ def best_price(
     The bounds default to the observed range. The profit curve is debiased and then maximised.
     Bounds beyond that range mark the result as an extrapolation.
     """
-    moved = lever(fitted.problem, "best_price", term, alternative)
+    moved = _price(fitted.problem, "best_price", term, alternative)
     low, high = _price_range(moved, bounds)
-    interpolant = Interpolant(low, high)
-    curve = fitted.bind(profit(interpolant.nodes, cost, term=term, alternative=alternative))
+    interpolant = Interpolant(low, high, _corners(moved))
+    curve = fitted.bind(profit(interpolant.nodes, cost, term=moved.name, alternative=alternative))
 
     def clearance(means: Tensor) -> Tensor:
         price = interpolant.maximum(means)[..., :1]
@@ -77,16 +81,17 @@ def best_price(
     return Estimand(
         "best_price",
         terms,
-        f"units of {moved.name}; {_PROFIT}",
+        f"units of {moved.name}; {_scale(moved)}",
         curve.moments,
         interpolant.maximum,
         uses_treatment=curve.uses_treatment,
         extrapolated=frozenset(terms if any(moved.outside([low, high])) else ()),
         guards=(Guard(edge, 0.0, reason),),
+        rough=bool(moved.curves),
     )
 
 
-@question
+@question_about(Subject.QUANTITY)
 def personalised_prices(
     fitted: Context,
     cost: float = 0.0,
@@ -96,14 +101,15 @@ def personalised_prices(
     alternative: str | None = None,
 ) -> Estimand:
     """E[max_p (p − cost)·m(p, X)] over p within `bounds`: profit at each row's own best price."""
-    moved = lever(fitted.problem, "personalised_prices", term, alternative)
+    moved = _price(fitted.problem, "personalised_prices", term, alternative)
     earned = _profit_function(moved, cost)
     low, high = _price_range(moved, bounds)
+    corners = _corners(moved)
 
     def moments(state: State) -> Tensor:
         # By the envelope theorem the best price may be held fixed when differentiating.
         with torch.no_grad():
-            prices = row_maximum(lambda price: earned(state, price), low, high)
+            prices = row_maximum(lambda price: earned(state, price), low, high, corners)
         return earned(state, prices)[..., None]
 
     note = (
@@ -113,7 +119,7 @@ def personalised_prices(
     return Estimand(
         "personalised_prices",
         ("profit",),
-        _PROFIT,
+        _scale(moved),
         moments,
         uses_treatment=moved.leaves_some,
         extrapolated=frozenset(["profit"] if any(moved.outside([low, high])) else []),
@@ -121,7 +127,9 @@ def personalised_prices(
     )
 
 
-@question
+@question_about(
+    lambda given: frozenset({Subject.MEAN if given["cost"] is None else Subject.QUANTITY})
+)
 def policy_value(
     fitted: Context,
     policy: Any,
@@ -130,22 +138,25 @@ def policy_value(
     term: str | None = None,
     alternative: str | None = None,
 ) -> Estimand:
-    """E[m(t(X), X)] under a given policy; with `cost`, the profit E[(t(X) − cost)·m(t(X), X)].
+    """E[m(t(X), X)] under a given policy; with `cost`, its profit, as in `profit`.
 
     Args:
         policy: A function from a frame of the covariates to each row's treatment, or those
             treatments. It must depend on the covariates alone, and not on these outcomes.
     """
     problem = fitted.problem
-    moved, data = lever(problem, "policy_value", term, alternative), problem.data
+    choose = lever if cost is None else _price
+    moved, data = choose(problem, "policy_value", term, alternative), problem.data
     given = policy(data.columns[list(data.sources)].copy()) if callable(policy) else policy
+    if isinstance(given, str) and moved.levels and given not in data.columns:
+        given = np.full(problem.n, given)
     if isinstance(given, str) and given not in data.sources:
         raise ValueError(f"A policy must be a function of the covariates; {given!r} is not one.")
     if isinstance(given, Tensor):
         given = given.numpy(force=True)
     if not isinstance(given, str) and np.ndim(given) == 0:
         given = np.full(problem.n, given)
-    aligned = data.align(given, "policy")
+    aligned = moved.numbers(data.align(given, "policy"), "policy")
     if aligned.dtype.kind not in "biuf":
         raise TypeError(f"policy must give numbers, such as 0 or 1; got {aligned[0]!r}.")
     assigned = fitted.state.phi.new_tensor(aligned.astype(float))
@@ -154,7 +165,7 @@ def policy_value(
     value = Estimand(
         "policy_value",
         outcomes.labelled(problem, [moved.label]),
-        problem.likelihood.centre,
+        outcomes.scale(problem),
         lambda state: outcomes.means(state, moved.set(state, assigned[state.part])),
         uses_treatment=moved.leaves_some,
         bounds=outcomes.mean_bounds(problem),
@@ -166,32 +177,64 @@ def policy_value(
         value = replace(
             value,
             terms=(moved.label,),
-            scale=_PROFIT,
+            scale=_scale(moved),
             moments=lambda state: earned(state, assigned[state.part])[..., None],
             bounds=(-np.inf, np.inf),
         )
     return replace(value, extrapolated=frozenset(value.terms if outside else ()))
 
 
-def _profit_function(moved: Lever, cost: float) -> Callable[[State, Tensor | float], Tensor]:
-    """Each row's profit (..., n) at prices that broadcast against it."""
-    unit_cost = finite_number(cost, "cost")
-    sources = moved.problem.data.encoder.treatments.sources
-    # A fit by arrays has no formula, and so no sources.
-    if sources and moved.name not in sources:
+def _price(problem: Problem, target: str, term: str | None, alternative: str | None) -> Lever:
+    """The lever in money: the column itself, even where `term` names a transform of it."""
+    treatments = Treatments(problem)
+    moved = lever(problem, target, term and treatments.column_behind(term), alternative)
+    if treatments.columns and moved.name not in treatments.columns and not _is_programme(moved):
         raise ValueError(
             f"Profit needs the price in money, but '{moved.name}' is computed in the formula. "
-            f"Pass term= with the price's own column, one of: {', '.join(sources)}."
+            f"Pass term= with the price's own column, one of: {', '.join(treatments.columns)}."
         )
+    return moved
+
+
+def _is_programme(moved: Lever) -> bool:
+    """Its values are no prices: text, or two numbers of which one is not above 0."""
+    if isinstance(moved, SourceLever) and moved.source.schema.levels:
+        return True
+    return moved.two_values is not None and min(moved.two_values) <= 0
+
+
+def _scale(moved: Lever) -> str:
+    data = moved.problem.data
+    if _is_programme(moved):
+        return f"{outcomes.scale(moved.problem)} less cost, per row"
+    return "profit per row" + (f", on {data.outcome}" if data.quantity else "")
+
+
+def _profit_function(moved: Lever, cost: float) -> Callable[[State, Tensor | float], Tensor]:
+    """Each row's profit (..., n) at prices that broadcast against it."""
+    unit_cost, programme = finite_number(cost, "cost"), _is_programme(moved)
+    untreated = (moved.two_values or moved.levels or (0.0,))[0]
 
     def earned(state: State, price: Tensor | float) -> Tensor:
         demand = outcomes.means(state, moved.set(state, price))[..., moved.alternative or 0]
+        if programme:
+            return demand - unit_cost * torch.as_tensor(price != untreated).to(demand)
         return (price - unit_cost) * demand
 
     return earned
 
 
+def _corners(moved: Lever) -> list[float]:
+    """The prices at which a learnt demand curve may turn sharply."""
+    return sorted(p for c in moved.curves for p in moved.in_own_units(c, c.corners).tolist())
+
+
 def _price_range(moved: Lever, bounds: tuple[float, float] | None) -> tuple[float, float]:
+    if moved.levels or _is_programme(moved):
+        raise ValueError(
+            f"'{moved.name}' has levels, so there is no range of prices to search. Compare "
+            "targets.profit at each of them."
+        )
     if bounds is None:
         return moved.span(0.0, "bounds")
     ends = finite_numbers(bounds, "bounds")

@@ -12,15 +12,16 @@ from torch import Tensor
 from bayesdml._util.wording import listed
 from bayesdml.estimand import Estimand, Grid, State
 from bayesdml.targets import outcomes
+from bayesdml.targets.arguments import finite_numbers, number_labels
 from bayesdml.targets.covariates import numeric_covariate, regressors, require_determined
-from bayesdml.targets.names import Wanted, as_target
-from bayesdml.targets.question import Context, finite_numbers, number_labels, question
+from bayesdml.targets.names import Wanted, as_target, those_of
+from bayesdml.targets.question import Context, question_about
 from bayesdml.targets.responses import Values
 
 _MAX_COLUMNS, _GRID_POINTS = 30, 20
 
 
-@question
+@question_about(those_of("target"))
 def projection(
     fitted: Context, covariates: str | Sequence[str], target: Wanted = "slope"
 ) -> Estimand:
@@ -36,7 +37,7 @@ def projection(
     return replace(found, scale=f"{whole.scale}, per unit of the covariate")
 
 
-@question
+@question_about(those_of("target"))
 def effect_curve(
     fitted: Context,
     covariate: str,

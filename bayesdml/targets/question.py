@@ -7,14 +7,16 @@ from dataclasses import dataclass, replace
 from itertools import compress
 from typing import Any, Concatenate, ParamSpec
 
-import numpy as np
 from torch import Tensor
 
 from bayesdml._util.wording import listed
 from bayesdml.core.problem import Problem
-from bayesdml.estimand import Estimand, State, Target
+from bayesdml.estimand import Estimand, State, Subject, Target
 
 Arguments = ParamSpec("Arguments")
+
+# A subject, or a function from the factory's arguments to those of the targets among them.
+About = Subject | Callable[[Mapping[str, Any]], frozenset[Subject]]
 
 FACTORIES: dict[str, Callable[..., Target]] = {}
 
@@ -61,7 +63,7 @@ class Context:
         )
         return replace(estimand, notes=(*estimand.notes, note))
 
-    def rows(self, part: slice) -> State:
+    def rows(self, part: slice | Tensor) -> State:
         return State(self.problem, self.state.phi[part], self.state.rows.take(part), part)
 
 
@@ -72,6 +74,19 @@ class Question(Target):
     factory: Callable[..., Target]
     args: tuple[Any, ...]
     kwargs: Mapping[str, Any]
+    about: About
+
+    @property
+    def subjects(self) -> frozenset[Subject]:
+        if isinstance(self.about, Subject):
+            return frozenset({self.about})
+        given = inspect.signature(self.factory).bind(*self.args, **self.kwargs)
+        given.apply_defaults()
+        return self.about(given.arguments)
+
+    @property
+    def name(self) -> str:
+        return self.factory.__name__
 
     def estimand(self, state: State, inverse_curvature: Tensor | None) -> Estimand:
         define = inspect.unwrap(self.factory)
@@ -84,6 +99,7 @@ class Question(Target):
 
 def question(
     define: Callable[Concatenate[Context, Arguments], Estimand],
+    about: About = Subject.THETA,
 ) -> Callable[Arguments, Target]:
     """Replace `define(fitted, ...)` by a factory that takes the remaining arguments."""
     _, *parameters = inspect.signature(define).parameters.values()
@@ -98,40 +114,18 @@ def question(
             raise TypeError(
                 f"Target '{define.__name__}': {error}. Its arguments: {valid}."
             ) from None
-        return Question(factory, args, kwargs)
+        return Question(factory, args, kwargs, about)
 
     factory.__signature__ = signature  # type: ignore[attr-defined]
     FACTORIES[define.__name__] = factory
     return factory
 
 
-def finite_numbers(values: Any, argument: str) -> np.ndarray:
-    """One number or a flat sequence of distinct ones, as an array (G,)."""
-    try:
-        array = np.atleast_1d(np.asarray(values, dtype=float))
-    except (TypeError, ValueError):
-        raise TypeError(f"{argument} must be a number or numbers; got {values!r}.") from None
-    if array.ndim != 1 or not len(array) or not np.isfinite(array).all():
-        raise ValueError(f"{argument} must be finite numbers in a flat sequence; got {values!r}.")
-    if len(np.unique(array)) < len(array):
-        raise ValueError(f"{argument} must not repeat a value; got {values!r}.")
-    return array
-
-
-def finite_number(value: Any, argument: str) -> float:
-    array = finite_numbers(value, argument)
-    if len(array) != 1:
-        raise ValueError(f"{argument} must be one number; got {len(array)}.")
-    return float(array[0])
-
-
-def number_labels(values: np.ndarray) -> list[str]:
-    """The shortest texts, from four digits, that tell the values apart."""
-    for digits in range(4, 18):
-        texts = [f"{float(f'{value:.{digits}g}'):.15g}" for value in values]
-        if len(set(texts)) == len(texts):
-            break
-    return texts
+def question_about(
+    about: About,
+) -> Callable[[Callable[Concatenate[Context, Arguments], Estimand]], Callable[Arguments, Target]]:
+    """`question` for a target that is not about θ as written."""
+    return lambda define: question(define, about)
 
 
 def _shown(value: Any) -> str:

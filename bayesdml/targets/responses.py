@@ -9,18 +9,21 @@ import torch
 from torch import Tensor
 
 from bayesdml.core.problem import Problem
-from bayesdml.estimand import Estimand, Grid, State
-from bayesdml.families import Rows
+from bayesdml.estimand import Estimand, Grid, State, Subject
+from bayesdml.families import Likelihood, Rows
+from bayesdml.families.curves import FEW_VALUES
 from bayesdml.targets import outcomes
-from bayesdml.targets.levers import Lever, lever
-from bayesdml.targets.question import Context, finite_numbers, number_labels, question
+from bayesdml.targets.arguments import finite_numbers, number_labels
+from bayesdml.targets.levers import Lever, SourceLever
+from bayesdml.targets.question import Context, question_about
+from bayesdml.targets.selection import lever
 
-Values = float | Sequence[float] | np.ndarray
+Values = float | str | Sequence[float] | Sequence[str] | np.ndarray
 
 _GRID_POINTS = 20
 
 
-@question
+@question_about(Subject.MEAN)
 def mean_outcome(
     fitted: Context,
     t: Values | None = None,
@@ -32,14 +35,14 @@ def mean_outcome(
     problem = fitted.problem
 
     def mean(state: State, rows: Rows) -> Tensor:
-        value = problem.likelihood.mean(state.phi, rows)
+        value = state.problem.likelihood.mean(state.phi, rows)
         return value if problem.data.alternatives else value[..., None]
 
-    found = response(problem, "mean_outcome", problem.likelihood.centre, mean, t, term, alternative)
+    found = response(problem, "mean_outcome", outcomes.scale(problem), mean, t, term, alternative)
     return replace(found, bounds=outcomes.mean_bounds(problem), linear_in="mean")
 
 
-@question
+@question_about(Subject.MEAN)
 def dose_response(
     fitted: Context,
     grid: Values | None = None,
@@ -49,49 +52,48 @@ def dose_response(
 ) -> Estimand:
     """The curve t ↦ E[m(t, X)], with pointwise intervals and a simultaneous band.
 
-    The default grid has 20 points from the treatment's 5th to its 95th percentile.
+    The default grid has 20 points from the treatment's 5th to its 95th percentile, or all its
+    values if it has few.
     """
     moved = lever(fitted.problem, "dose_response", term, alternative)
     if grid is None:
-        grid = moved.two_values or np.linspace(*moved.span(0.05, "grid"), _GRID_POINTS)
+        grid = _default_grid(moved)
     curve = fitted.bind(mean_outcome(grid, term=term, alternative=alternative))
     return replace(curve, name="dose_response", simultaneous=True)
 
 
-@question
+@question_about(Subject.DISTRIBUTION)
 def mean_index(fitted: Context, t: Values | None = None, *, term: str | None = None) -> Estimand:
     """E[α(X) + β(X)·t] on the link scale. For `tobit` it is the mean latent outcome."""
     likelihood = _scalar_outcome(fitted.problem, "mean_index").likelihood
 
     def index(state: State, rows: Rows) -> Tensor:
-        return likelihood.index(state.phi, rows)[..., None]
+        return state.problem.likelihood.index(state.phi, rows)[..., None]
 
     found = response(fitted.problem, "mean_index", likelihood.family.link, index, t, term)
     return replace(found, linear_in="index")
 
 
-@question
+@question_about(Subject.DISTRIBUTION)
 def quantile(
     fitted: Context, q: Values, t: Values | None = None, *, term: str | None = None
 ) -> Estimand:
     """E[Q_q(Y | t, X)]: each row's conditional q quantile, averaged over the rows."""
     problem, levels = _scalar_outcome(fitted.problem, "quantile"), finite_numbers(q, "q")
-    found = _per_level(problem, "quantile", problem.likelihood.quantile, "q=", levels, t, term)
+    found = _per_level(problem, "quantile", Likelihood.quantile, "q=", levels, t, term)
     support = problem.likelihood.family.support
     note = "'quantile' averages each row's own quantile; it is not that of the pooled outcomes."
     return replace(found, bounds=(support.lower, support.upper), notes=(note,))
 
 
-@question
+@question_about(Subject.DISTRIBUTION)
 def exceedance(
     fitted: Context, threshold: Values, t: Values | None = None, *, term: str | None = None
 ) -> Estimand:
     """E[P(Y > threshold | t, X)]: the share of outcomes above the threshold."""
     problem = _scalar_outcome(fitted.problem, "exceedance")
     levels, prefix = finite_numbers(threshold, "threshold"), f"{problem.data.outcome}>"
-    found = _per_level(
-        problem, "exceedance", problem.likelihood.exceedance, prefix, levels, t, term
-    )
+    found = _per_level(problem, "exceedance", Likelihood.exceedance, prefix, levels, t, term)
     return replace(found, scale="probability", bounds=(0.0, 1.0))
 
 
@@ -131,7 +133,7 @@ def response(
         moments,
         uses_treatment=moved.leaves_some,
         extrapolated=frozenset().union(*flagged),
-        grid=Grid.of(moved.label, product(grid, entries or [""])),
+        grid=None if moved.levels else Grid.of(moved.label, product(grid, entries or [""])),
     )
 
 
@@ -139,26 +141,37 @@ def settings(
     moved: Lever, values: Values, argument: str
 ) -> tuple[np.ndarray, tuple[str, ...], frozenset[str]]:
     """The checked values of a lever, their labels, and the labels of those outside the data."""
-    grid = finite_numbers(values, argument)
-    labels = tuple(f"{moved.label}={text}" for text in number_labels(grid))
+    grid = moved.parse(values, argument)
+    labels = tuple(f"{moved.label}={text}" for text in moved.texts(grid))
     outside = zip(labels, moved.outside(grid), strict=True)
     return grid, labels, frozenset(label for label, flag in outside if flag)
+
+
+def _default_grid(moved: Lever) -> Values:
+    if isinstance(moved, SourceLever) and moved.source.schema.levels:
+        return moved.texts(np.array(moved.levels))
+    values = moved.observed.unique()
+    if moved.levels or len(values) <= FEW_VALUES:
+        return values.tolist()
+    return np.linspace(*moved.span(0.05, "grid"), _GRID_POINTS)
 
 
 def _per_level(
     problem: Problem,
     name: str,
-    method: Callable[[Tensor, Rows, float], Tensor],
+    method: Callable[[Likelihood, Tensor, Rows, float], Tensor],
     prefix: str,
     levels: np.ndarray,
     t: Values | None,
     term: str | None,
 ) -> Estimand:
     def evaluate(state: State, rows: Rows) -> Tensor:
-        return torch.stack([method(state.phi, rows, level) for level in levels.tolist()], -1)
+        likelihood = state.problem.likelihood
+        return torch.stack([method(likelihood, state.phi, rows, q) for q in levels.tolist()], -1)
 
     entries = [prefix + text for text in number_labels(levels)]
-    return response(problem, name, "outcome", evaluate, t, term, entries=entries)
+    scale = problem.data.outcome if problem.data.quantity else "outcome"
+    return response(problem, name, scale, evaluate, t, term, entries=entries)
 
 
 def _scalar_outcome(problem: Problem, target: str) -> Problem:

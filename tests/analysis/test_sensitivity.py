@@ -5,6 +5,7 @@ import pytest
 import statsmodels.formula.api as smf
 from fixtures.samples import FORMULA, assigned, confounded, covariates, fit
 from numpy.testing import assert_allclose
+from scipy import stats
 
 from bayesdml import targets
 
@@ -78,10 +79,13 @@ def test_without_confounding_the_limits_are_the_debiased_ones(confounded_fit):
 
 def test_clusters_widen_the_limits_and_leave_the_bounds():
     copies = hidden(100).loc[np.arange(400) % 100].rename_axis("original").reset_index()
-    plain, clustered = (fit("y ~ t", copies, cluster=c).sensitivity() for c in (None, "original"))
+    copies["y"] += 1e-9 * copies.index  # Exact copies would be clustered unasked.
+    fits = [fit("y ~ t", copies, cluster=c) for c in (None, "original")]
+    plain, clustered = (each.sensitivity() for each in fits)
     assert_allclose(clustered.bound_upper, plain.bound_upper, rtol=1e-5)
     reach = [each.upper - each.bound_upper for each in (clustered, plain)]
-    assert_allclose(reach[0], 2 * reach[1], rtol=0.03)
+    few, many = (stats.t.ppf(0.95, each.debias().freedom) for each in fits[::-1])
+    assert_allclose(reach[0] / few, 2 * reach[1] / many, rtol=0.03)
 
 
 def test_the_result_prints_and_cannot_be_changed(confounded_fit):

@@ -162,7 +162,7 @@ def test_a_loss_recovers_the_slope_with_a_calibrated_posterior(loss, regime):
 def test_a_squared_loss_of_any_size_is_least_squares(factor):
     frame = confounded()
     fitted = fit("y ~ t", frame, loss=lambda *given: factor * squared(*given), theta_dim=2)
-    reference = sm.OLS(frame.y, sm.add_constant(frame.t)).fit(cov_type="HC0")
+    reference = sm.OLS(frame.y, sm.add_constant(frame.t)).fit(cov_type="HC2")
     table = by_method(fitted)
     assert_allclose(table.estimate, reference.params["t"], atol=0.2 * reference.bse["t"])
     assert table.se["debiased"] == pytest.approx(reference.bse["t"], rel=1e-3)

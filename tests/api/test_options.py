@@ -17,6 +17,7 @@ from fixtures.samples import (
     covariates,
     fit,
     numbers,
+    plain_errors,
 )
 from numpy.testing import assert_allclose, assert_array_equal
 from pyro.infer import Predictive
@@ -27,7 +28,7 @@ from scipy.special import expit
 def assert_matches(result, reference, rtol=1e-3):
     terms = list(result.terms)
     assert_allclose(result.values, reference.params[terms], atol=0.01 * result.errors.min())
-    assert_allclose(result.errors, reference.bse[terms], rtol=rtol)
+    assert_allclose(plain_errors(result), reference.bse[terms], rtol=rtol)
 
 
 @pytest.mark.parametrize("sampler", [{}, {"method": "nuts", "chains": 1}], ids=["svi", "nuts"])
@@ -64,7 +65,7 @@ def test_the_pyro_model_draws_from_the_stated_prior(library):
 def test_a_fixed_slope_is_an_offset():
     frame = confounded()
     result = fit("y ~ t + a", frame, priors={"t": 0.25}).debias()
-    reference = smf.ols("I(y - 0.25 * t) ~ a", frame).fit(cov_type="HC0")
+    reference = smf.ols("I(y - 0.25 * t) ~ a", frame).fit(cov_type="HC2")
     assert_allclose(result.values, [0.25, reference.params["a"]], atol=1e-3)
     assert_allclose(result.errors, [0.0, reference.bse["a"]], atol=1e-5)
 
@@ -118,7 +119,7 @@ def test_weighted_and_clustered_errors_match_statsmodels():
     assert_matches(fit("y ~ t + a", frame, weights="w").debias(), model.fit(cov_type="HC0"))
     assert_matches(
         fit("y ~ t + a", frame, weights="w", cluster="shop").debias(),
-        model.fit(cov_type="cluster", cov_kwds={"groups": frame.shop}),
+        model.fit(cov_type="cluster", cov_kwds={"groups": frame.shop, "use_correction": False}),
     )
 
 

@@ -73,7 +73,10 @@ def with_posterior(report, change):
     noise = np.random.default_rng(0).normal(size=(1_000, 1))
     draws = answer.debiased.values + answer.debiased.errors * change(noise)
     return replace(
-        report, sections=(replace(section, answers=(replace(answer, posterior=draws),)),)
+        report,
+        sections=(
+            replace(section, names=section.names[:1], results=(replace(answer, posterior=draws),)),
+        ),
     )
 
 

@@ -121,7 +121,7 @@ OF_DISTRIBUTIONS = [targets.quantile([0.2, 0.9], 1), targets.exceedance(0.5)]
 
 def test_no_target_is_left_out():
     tested = {each.factory.__name__ for each in OF_DEMAND + OF_TWO_VALUES + OF_DISTRIBUTIONS}
-    assert tested == set(FACTORIES)
+    assert tested | {"per_trial"} == set(FACTORIES)
 
 
 @pytest.fixture(scope="module", params=[None, {"price": "1"}], ids=["varying", "constant slope"])
@@ -142,6 +142,14 @@ def two_values():
 @pytest.mark.parametrize("target", OF_TWO_VALUES, ids=repr)
 def test_effects_on_the_treated(two_values, target):
     assert remaining_share(two_values, target) < 1e-3
+
+
+def test_an_average_over_trials():
+    def successes(rng, eta):
+        return rng.binomial(3, expit(eta))
+
+    estimator = population(1500, 1, successes, family="binomial", trials=3)
+    assert remaining_share(estimator, targets.per_trial("ate")) < 1e-3
 
 
 @pytest.fixture(scope="module")

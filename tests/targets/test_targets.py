@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 import statsmodels.formula.api as smf
 import torch
-from fixtures.samples import FORMULA, assert_near_truth, confounded, covariates, fit
+from fixtures.samples import FORMULA, assert_near_truth, confounded, covariates, fit, plain_errors
 from numpy.testing import assert_allclose
 from scipy import integrate, optimize, stats
 from scipy.special import expit, logsumexp, softmax
@@ -209,13 +209,17 @@ def test_a_ratio_has_the_delta_methods_error(constant, target):
     gradient = np.array([0, ad / price**2, -1 / price, 0])
     result = fitted.debias(target)
     assert result.estimate == pytest.approx(-ad / price, rel=1e-3)
-    assert result.se**2 == pytest.approx(gradient @ reference.cov_params() @ gradient, rel=1e-3)
+    assert plain_errors(result)[0] ** 2 == pytest.approx(
+        gradient @ reference.cov_params() @ gradient, rel=1e-3
+    )
 
 
 def test_a_difference_has_the_joint_error(constant):
     fitted, reference = constant
     result = fitted.debias(targets.difference(targets.slope("price"), targets.slope("a")))
-    assert result.se == pytest.approx(reference.t_test("price - a").sd.item(), rel=1e-3)
+    assert plain_errors(result)[0] == pytest.approx(
+        reference.t_test("price - a").sd.item(), rel=1e-3
+    )
 
 
 def test_an_elasticity_is_statsmodels_marginal_effect(constant):
@@ -317,7 +321,7 @@ def test_a_probits_surplus_is_the_area_under_its_demand():
 
 def test_terms_of_one_column_move_together():
     frame = confounded().assign(y=lambda f: f.y - 0.5 * f.t**2)
-    reference = smf.ols("y ~ t + I(t**2) + a", frame).fit(cov_type="HC0").t_test([0, 1, 3, 0])
+    reference = smf.ols("y ~ t + I(t**2) + a", frame).fit(cov_type="HC2").t_test([0, 1, 3, 0])
     result = fit("y ~ t + I(t**2) + a", frame).debias(targets.contrast(2, 1, term="t"))
     assert_allclose([result.estimate, result.se], [reference.effect[0], reference.sd.item()], 1e-3)
 
@@ -459,7 +463,6 @@ def test_treatments_beyond_the_data_are_marked(demand, target, marks):
         (targets.select("slope", "cost"), "distinct terms of 'slope'"),
         (targets.groups("slope", "a"), "too many for groups"),
         (targets.groups("slope", "ad"), "'ad' is not a covariate"),
-        (targets.groups("slope", targets.bins("a", [2.9])), "needs at least 20"),
         (targets.groups("slope", targets.bins("region")), "not numeric"),
         (targets.projection("a", "att"), "function of several averages"),
         (targets.effect_curve("a", grid=[0, 9]), "within the range of 'a'"),
@@ -495,11 +498,12 @@ def test_a_price_slope_within_its_error_of_zero_is_refused():
         fit("buy ~ price + ad", frame, family="logit").compare("wtp")
 
 
-def test_a_group_with_no_weight_is_refused():
+def test_a_group_with_no_weight_is_not_answered():
     frame = shoppers(300).assign(w=lambda f: 1.0 * (f.region != "east"))
     fitted = fit("buy ~ price | a + region", frame, weights="w", folds=2)
-    with pytest.raises(ValueError, match="'region=east' has 0 rows of positive weight"):
-        fitted.compare(by="region")
+    report = fitted.compare(by="region")
+    assert "'region=east' has 0 rows of positive weight" in " ".join(report.notes)
+    assert not report.to_frame().term.str.contains("east").any()
     with pytest.raises(ValueError, match="collinear"):
         fitted.compare(targets.projection("region"))
 

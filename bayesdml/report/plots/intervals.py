@@ -30,6 +30,10 @@ class Row:
     table: pd.DataFrame
     draws: np.ndarray
 
+    @property
+    def bounded(self) -> bool:
+        return bool(np.isfinite(self.table["se"]).all())
+
 
 def plot_report(targets: Sequence[Panel], ax: Axes | Sequence[Axes] | None) -> Axes | np.ndarray:
     """See `Report.plot`."""
@@ -115,18 +119,21 @@ def _forest(ax: Axes, rows: Sequence[Row]) -> None:
     table = pd.concat([row.table for row in rows])
     for shift, method in zip((-0.22, 0.0, 0.22), METHODS, strict=True):
         own, colour = table[table["method"] == method], canvas.COLOURS[method]
-        ax.hlines(places + shift, own["lower"], own["upper"], colour, linewidth=2)
+        ends = own[["lower", "upper"]].where(np.isfinite(own["se"]))
+        ax.hlines(places + shift, ends["lower"], ends["upper"], colour, linewidth=2)
         (entries[method],) = ax.plot(
             own["estimate"], places + shift, _MARKERS[method], color=colour, markersize=5
         )
     if len(rows) <= _MOST_DENSITIES:
         for place, row in enumerate(rows):
-            if np.ptp(row.draws) > 1e-9 * np.abs(row.draws).max():
+            if row.bounded and np.ptp(row.draws) > 1e-9 * np.abs(row.draws).max():
                 x, height = _density(row.draws)
                 base = place + 0.42
                 entries["posterior density"] = ax.fill_between(
                     x, base, base - 0.84 * height, color="C0", alpha=0.18, linewidth=0, zorder=0
                 )
+    for place in (place for place, row in enumerate(rows) if not row.bounded):
+        entries["unbounded"] = ax.axhline(place, color="C3", linestyle=":")
     low, high = ax.get_xlim()
     if low < 0 < high:
         ax.axvline(0, color=canvas.GREY, linewidth=0.8, zorder=0)

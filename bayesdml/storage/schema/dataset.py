@@ -4,13 +4,14 @@ import numpy as np
 import pandas as pd
 
 from bayesdml.data import Dataset
+from bayesdml.data.quantity import Quantity
 from bayesdml.storage.schema.encoder import Functions, pack_encoder, unpack_encoder
 from bayesdml.storage.schema.values import pack_index, pack_values, unpack_index, unpack_values
 from bayesdml.storage.tree import Tree
 
 
 def pack_dataset(data: Dataset) -> Tree:
-    in_x = data.encoder.covariates.plain_columns()
+    in_x, quantity = data.encoder.covariates.plain_columns(), data.quantity
     return {
         "outcome": data.outcome,
         "terms": data.terms,
@@ -39,12 +40,20 @@ def pack_dataset(data: Dataset) -> Tree:
         "sources": list(data.sources.items()),
         "notes": data.notes,
         "encoder": pack_encoder(data.encoder),
+        "quantity": quantity
+        and {
+            "name": quantity.name,
+            "kind": quantity.kind,
+            "line": (quantity.slope, quantity.a, quantity.b),
+        },
+        "attributes": list(data.attributes.items()),
     }
 
 
 def unpack_dataset(saved: Tree, functions: Functions) -> Dataset:
     """`functions` are the user's own that the formula calls, by name."""
     encoder, index = unpack_encoder(saved["encoder"], functions), unpack_index(saved["index"])
+    quantity = saved["quantity"]
     x = np.array(saved["x"]).T
     x.flags.writeable = False
     if any(len(values) != len(index) for values in (x, saved["y"], saved["t"], saved["kept"])):
@@ -82,4 +91,6 @@ def unpack_dataset(saved: Tree, functions: Functions) -> Dataset:
         sources=groups("sources"),
         notes=tuple(saved["notes"]),
         encoder=encoder,
+        quantity=quantity and Quantity(quantity["name"], quantity["kind"], *quantity["line"]),
+        attributes=dict(saved["attributes"]),
     )

@@ -1,12 +1,18 @@
 """Schema of a whole fit, and the check on code that is passed in again."""
 
+from contextlib import suppress
+from dataclasses import replace
+
 import numpy as np
 import torch
 
 from bayesdml.core.problem import Problem
 from bayesdml.core.settings import Settings
-from bayesdml.estimation import Estimator
+from bayesdml.data import Dataset
+from bayesdml.estimand import Subject
+from bayesdml.estimation import Estimator, Ready, with_quantity
 from bayesdml.network import Network
+from bayesdml.specification.means import mean_data, quantity_data
 from bayesdml.storage.schema.dataset import pack_dataset, unpack_dataset
 from bayesdml.storage.schema.encoder import Functions
 from bayesdml.storage.schema.given import Given
@@ -16,6 +22,7 @@ from bayesdml.storage.schema.posterior import pack_posterior, unpack_posterior
 from bayesdml.storage.schema.problem import pack_problem, unpack_problem
 from bayesdml.storage.tree import Tree
 
+_SUBJECTS = {"curved": Subject.DISTRIBUTION, "mean": Subject.MEAN, "quantity": Subject.QUANTITY}
 _PROBE_ROWS = 200
 # Loose enough for another processor's rounding.
 _TOLERANCE = 1e-7
@@ -38,29 +45,57 @@ def pack_estimator(estimator: Estimator) -> Tree:
         },
         "architecture": pack_architecture(estimator.architecture),
         "known_treatment": estimator.known_treatment,
-        "model": {
-            "problem": pack_problem(estimator.problem),
-            "posterior": pack_posterior(estimator.posterior),
-            "splits": [pack_nuisances(split) for split in estimator.splits],
-            "fingerprint": _fingerprint(estimator.problem, estimator.posterior.network),
+        "model": _pack_model(estimator),
+        "companions": {
+            key: _pack_model(companion)
+            for key, subject in _SUBJECTS.items()
+            if (companion := _companion(estimator, subject))
         },
+        "notes": estimator.notes,
     }
 
 
 def unpack_estimator(saved: Tree, given: Given, functions: Functions) -> Estimator:
-    model = saved["model"]
-    problem = unpack_problem(model["problem"], unpack_dataset(saved["data"], functions), given)
-    posterior = unpack_posterior(model["posterior"], given)
-    _check_fingerprint(problem, posterior.network, model["fingerprint"])
     keys = ("method", "seed", "folds", "repeats", "split", "chains", "draws", "warmup", "n_jobs")
-    return Estimator(
-        problem,
-        Settings(*(saved["settings"][key] for key in keys)),
-        unpack_architecture(saved["architecture"], given),
-        posterior,
-        tuple(unpack_nuisances(split, problem) for split in model["splits"]),
-        saved["known_treatment"],
-    )
+    settings = Settings(*(saved["settings"][key] for key in keys))
+    architecture = unpack_architecture(saved["architecture"], given)
+
+    def model(part: Tree, data: Dataset, given: Given) -> Estimator:
+        problem = unpack_problem(part["problem"], data, given)
+        posterior = unpack_posterior(part["posterior"], given)
+        _check_fingerprint(problem, posterior.network, part["fingerprint"])
+        splits = tuple(unpack_nuisances(split, problem) for split in part["splits"])
+        return Estimator(
+            problem, settings, architecture, posterior, splits, saved["known_treatment"]
+        )
+
+    written = model(saved["model"], unpack_dataset(saved["data"], functions), given)
+    companions = {}
+    for key, part in saved["companions"].items():
+        subject, data, own = _SUBJECTS[key], written.problem.data, given
+        if subject is not Subject.DISTRIBUTION:
+            # Its family is a built-in one, whatever the user's is.
+            derive = mean_data if subject is Subject.MEAN else quantity_data
+            data, own = derive(data), replace(given, family=None, loss=None)
+        companions[subject] = Ready(model(part, data, own))
+    return with_quantity(replace(written, companions=companions, notes=tuple(saved["notes"])))
+
+
+def _companion(estimator: Estimator, subject: Subject) -> Estimator | None:
+    """Trained now if it was waiting, so that the file opens whole. None if it cannot be."""
+    with suppress(ValueError):
+        if subject in estimator.companions:
+            return estimator.model_of(subject)
+    return None
+
+
+def _pack_model(estimator: Estimator) -> Tree:
+    return {
+        "problem": pack_problem(estimator.problem),
+        "posterior": pack_posterior(estimator.posterior),
+        "splits": [pack_nuisances(split) for split in estimator.splits],
+        "fingerprint": _fingerprint(estimator.problem, estimator.posterior.network),
+    }
 
 
 @torch.no_grad()

@@ -6,7 +6,7 @@ import torch
 from bayesdml import families
 from bayesdml.core.problem import Problem, tensor_rows
 from bayesdml.data import Dataset
-from bayesdml.families import Family, Likelihood, Loss
+from bayesdml.families import Curve, Family, Likelihood, Loss
 from bayesdml.network import InputMap, Wiring
 from bayesdml.storage.schema.given import Given
 from bayesdml.storage.schema.priors import build_prior, describe_prior
@@ -38,6 +38,16 @@ def pack_problem(problem: Problem) -> Tree:
         "reads": problem.wiring.allowed,
         "fixed_terms": list(problem.wiring.fixed.items()),
         "t_centre": problem.t_centre,
+        "curves": [
+            {
+                "column": curve.column,
+                "knots": curve.knots,
+                "table": curve.table,
+                "corners": curve.corners,
+                "steps": curve.steps,
+            }
+            for curve in likelihood.curves
+        ],
         "priors": [(name, *describe_prior(prior)) for name, prior in problem.priors.items()],
     }
 
@@ -48,9 +58,19 @@ def unpack_problem(saved: Tree, data: Dataset, given: Given) -> Problem:
 
     knots, scores = (tuple(map(np.array, each_input(key))) for key in ("knots", "scores"))
     curved, heavy = each_input("curved"), each_input("heavy")
+    curves = [
+        Curve(
+            each["column"],
+            tensor(each["knots"], given.device),
+            tensor(each["table"], given.device),
+            tuple(each["corners"]),
+            tuple(map(tuple, each["steps"])),
+        )
+        for each in saved["curves"]
+    ]
     return Problem(
         data,
-        _bind(_family(saved["family"], given), saved["family"], data, given.device),
+        _bind(_family(saved["family"], given), saved["family"], curves, data, given.device),
         InputMap(each_input("column"), knots, scores, curved, heavy),
         Wiring(tuple(map(tuple, saved["reads"])), curved, heavy, dict(saved["fixed_terms"])),
         tensor(saved["t_centre"], given.device),
@@ -77,7 +97,9 @@ def _family(saved: Tree, given: Given) -> Family:
     return families.resolve(name, **saved["options"]) if own is None else families.resolve(own)
 
 
-def _bind(family: Family, saved: Tree, data: Dataset, device: torch.device) -> Likelihood:
+def _bind(
+    family: Family, saved: Tree, curves: list[Curve], data: Dataset, device: torch.device
+) -> Likelihood:
     uncentred = torch.zeros(data.t.shape[-1], dtype=torch.float64, device=device)
     likelihood = families.bind(
         family,
@@ -87,6 +109,8 @@ def _bind(family: Family, saved: Tree, data: Dataset, device: torch.device) -> L
         alternatives=data.alternatives,
         fixed=dict(saved["fixed"]),
     )
+    if curves:
+        likelihood = likelihood.with_curves(curves, data.terms, data.alternatives)
     for fact, found in ("parameters", list(likelihood.names)), ("quasi", likelihood.quasi):
         if found != saved[fact]:
             raise ValueError(

@@ -1,0 +1,137 @@
+"""Separation: a direction of θ along which the loss falls for ever (Albert and Anderson 1984).
+
+At an ordinary optimum Newton's step is nil. Under separation it stays about as long however far the
+fit has gone, and the rows that it moves are those that are predicted perfectly.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from scipy.optimize import brentq
+from torch import Tensor
+
+from bayesdml._util.runtime import chunks
+from bayesdml._util.wording import counted, listed
+from bayesdml.core.problem import Problem
+from bayesdml.core.training import training_rows
+from bayesdml.estimand import Estimand, plug_in_values
+from bayesdml.network import Activations, train
+from bayesdml.nuisance import Nuisances
+
+# In units of the index: a step that is not nil, and how far to follow it.
+_MOVES, _FAR = 0.02, 10.0
+# With no event seen, three expected ones are at the edge of a 95% interval.
+_EDGE = 3.0
+
+
+@dataclass(frozen=True)
+class Separation:
+    """`direction` (P,) moves no index by more than 1. `edge` is how far back the data allow."""
+
+    direction: Tensor
+    edge: float
+    description: str
+
+    def consequences(
+        self, problem: Problem, phi: Tensor, estimand: Estimand
+    ) -> tuple[Tensor, Tensor]:
+        """For each term: whether it runs off with θ, and its distance to the interval's edge."""
+        here, far, farther, back = (
+            plug_in_values(estimand, problem, phi + steps * self.direction)
+            for steps in (0.0, _FAR, 2 * _FAR, -self.edge)
+        )
+        last = (farther - far).abs()
+        settles = last <= 0.1 * (far - here).abs() + 1e-9 * here.abs()
+        return ~(settles & last.isfinite()), (back - here).abs().nan_to_num(0.0, 0.0)
+
+
+def find_separation(problem: Problem, split: Nuisances) -> Separation | None:
+    """By the treatment terms and the intercept, with their coefficients held constant."""
+    if problem.likelihood.theta_free_hessian:
+        return None
+    size = len(problem.likelihood.terms)
+    free = [p for p in range(size) if p not in problem.wiring.fixed]
+    phi = _constant_fit(problem) if problem.wiring.varying else split.phi[0]
+    width = len(phi) * problem.likelihood.model.layout.index_count
+    parts = list(chunks(problem.n, width))
+
+    def derivatives(part: slice) -> tuple[Tensor, Tensor, Tensor]:
+        gradient, hessian, jacobian = problem.likelihood.index_derivatives(
+            phi, problem.rows.take(part)
+        )
+        return gradient, hessian, jacobian[..., free] * (problem.weights[part] > 0)[:, None, None]
+
+    pull, bend = phi.new_zeros(len(free)), phi.new_zeros(len(free), len(free))
+    for part in parts:
+        gradient, hessian, jacobian = derivatives(part)
+        weighted = (jacobian * problem.weights[part, None, None]).flatten(0, 1).T
+        pull, bend = (
+            pull + weighted @ gradient.flatten(),
+            bend + weighted @ (hessian @ jacobian).flatten(0, 1),
+        )
+    scale = bend.diagonal().clamp(min=1e-300).rsqrt()
+    step = -scale * (torch.linalg.pinv(bend * scale * scale[:, None], 1e-14, True) @ (scale * pull))
+
+    def loss(at: Tensor) -> float:
+        rows = (problem.objective.take(part).loss(at).sum() for part in parts)
+        return float(torch.stack(list(rows)).sum().nan_to_num(torch.inf))
+
+    # The other rows pin part of the step down, and only the rest of it is free.
+    pinned, count, largest = torch.zeros_like(bend), 0, 0.0
+    for part in parts:
+        jacobian = _contrasts(problem, derivatives(part)[2], part)
+        moves = (jacobian @ step).abs()
+        still = jacobian[moves < _MOVES / 10]
+        pinned, count = pinned + still.T @ still, count + int((moves >= _MOVES / 10).any(1).sum())
+        largest = max(largest, float(moves.max()))
+    if not largest > _MOVES:
+        return None
+    lengths = torch.where(pinned.diagonal() > 0, pinned.diagonal().sqrt(), 1.0)
+    values, vectors = torch.linalg.eigh(pinned / lengths / lengths[:, None])
+    null = vectors[:, values < 1e-11]
+    direction = torch.zeros_like(phi)
+    direction[free] = null @ (null.T @ (step * lengths)) / lengths / largest
+    least = loss(phi)
+    if not direction.any() or loss(phi + _FAR * direction) > least + 1e-3:
+        return None
+    return Separation(
+        direction, _edge(problem, split.phi, direction), _describe(problem, direction, count)
+    )
+
+
+def _constant_fit(problem: Problem) -> Tensor:
+    rows = training_rows(problem, np.ones(problem.n, dtype=bool), np.random.default_rng(0))
+    flat = replace(problem.wiring, allowed=((),) * len(problem.wiring.allowed))
+    return train(problem.objective.take(rows), Activations(problem.inputs[:0, rows]), flat)[
+        0
+    ].weights
+
+
+def _contrasts(problem: Problem, jacobian: Tensor, part: slice) -> Tensor:
+    """Of a choice's utilities only the differences from the chosen one matter."""
+    rows = problem.rows.take(part)
+    if rows.available is None:
+        return jacobian
+    chosen = jacobian.take_along_dim(rows.outcome.long()[:, None, None], 1)
+    return (jacobian - chosen) * rows.available[..., None]
+
+
+def _edge(problem: Problem, phi: Tensor, direction: Tensor) -> float:
+    def rise(steps: float) -> float:
+        losses = problem.objective.loss(phi - steps * direction) - problem.objective.loss(phi)
+        return float(losses.sum().nan_to_num(1e300, 1e300)) - _EDGE
+
+    return brentq(rise, 0.0, 10 * _FAR, xtol=0.01) if rise(10 * _FAR) > 0 else 10 * _FAR
+
+
+def _describe(problem: Problem, direction: Tensor, count: int) -> str:
+    likelihood = problem.likelihood
+    jacobian = likelihood.index_derivatives(direction * 0, problem.rows.take(slice(0, 5_000)))[2]
+    reach = problem.theta(direction).abs() * jacobian.abs().amax((0, 1)).clamp(min=1e-300)
+    moving = [p for p in range(len(reach)) if reach[p] > 1e-6 * reach.max()]
+    names = [likelihood.terms[p] for p in [p for p in moving if p in likelihood.slopes] or moving]
+    return (
+        f"Separation: {listed(names)} predicts '{problem.data.outcome}' perfectly in "
+        f"{counted(count, 'row')}, so its coefficient has no finite estimate."
+    )

@@ -1,0 +1,92 @@
+"""Models of the mean alone, for the targets that the model as written would get wrong."""
+
+from dataclasses import replace
+
+import torch
+from scipy import stats
+
+from bayesdml import families
+from bayesdml.core.problem import Problem, pose
+from bayesdml.data import Dataset
+from bayesdml.families import Loss
+from bayesdml.families.family import LATENT_OUTCOME, LOG_MEAN, LOG_SCALE, OUTCOME
+from bayesdml.network import Network
+
+# The test ignores that the fit absorbs much of the residual, so its true rate is lower still.
+_FALSE_ALARMS = 0.02
+_MAX_MOMENTS = 20
+# Their score is the mean's residual, so their fit already matches these moments.
+_CANONICAL = ("normal", "logit", "fractional_logit", "binomial", "poisson", "multinomial")
+
+
+def mean_misfit(problem: Problem, network: Network) -> bool:
+    """Whether y − m has a mean, or a covariance with a treatment, that chance cannot explain."""
+    likelihood, family, rows = problem.likelihood, problem.likelihood.family, problem.rows
+    canonical = family.builtin and family.name in _CANONICAL
+    has_mean = not isinstance(family, Loss) and likelihood.centre in ("mean outcome", "probability")
+    if canonical or not has_mean or family.choice or rows.censored is not None:
+        return False
+    try:
+        residuals = rows.outcome - likelihood.mean(network(problem.inputs), rows)
+    except ValueError:  # The user's distribution has no mean, so no target will ask for one.
+        return False
+    probes = torch.nn.functional.pad(rows.t[:, :_MAX_MOMENTS], (1, 0), value=1.0)
+    parts = probes * (residuals * problem.weights)[:, None]
+    if problem.cluster is not None:
+        sums = parts.new_zeros(int(problem.cluster.max()) + 1, parts.shape[1])
+        parts = sums.index_add_(0, problem.cluster, parts)
+    largest = (parts.mean(0) / parts.std(0) * len(parts) ** 0.5).abs().nan_to_num(0.0).max()
+    return bool(2 * stats.norm.sf(float(largest)) * probes.shape[1] < _FALSE_ALARMS)
+
+
+def mean_problem(problem: Problem) -> Problem:
+    """The same data under a quasi-likelihood, which needs only the mean to be right."""
+    y, link = problem.data.y, problem.likelihood.family.link
+    if link in (OUTCOME, LATENT_OUTCOME) or y.min() < 0:
+        family = "normal"
+    else:
+        family = "poisson" if link in (LOG_MEAN, LOG_SCALE) or y.max() > 1 else "fractional_logit"
+    return _pose_like(problem, mean_data(problem.data), family)
+
+
+def quantity_problem(problem: Problem) -> Problem:
+    """A model of the mean of the quantity behind a transformed outcome.
+
+    exp(E[log q]) falls short of E[q] by a factor that follows the noise, and so may follow T and X.
+    A log link on q itself has no such factor (Manning and Mullahy 2001).
+    """
+    data = quantity_data(problem.data)
+    logged = data.quantity is not None and data.quantity.kind == "log"
+    family = "normal" if not logged else "gamma" if data.y.min() > 0 else "poisson"
+    return _pose_like(problem, data, family)
+
+
+def mean_data(data: Dataset) -> Dataset:
+    """For a family with one index and nothing else: what varies in that index stays so."""
+    varying = {
+        name: own for name, own in data.varying.items() if name in ("Intercept", *data.terms)
+    }
+    return replace(data, varying=varying, trials=None)
+
+
+def quantity_data(data: Dataset) -> Dataset:
+    quantity = data.quantity
+    assert quantity is not None
+    values, logged = quantity.values(data.y), quantity.kind == "log"
+    if quantity.kind == "unknown" or data.censored is not None or (logged and values.min() < 0):
+        raise ValueError(
+            f"This target is about a quantity in its own units, and the outcome {data.outcome!r} "
+            "cannot be turned back into one. Fit the quantity itself, with family='poisson' or "
+            "'gamma' for effects in proportion."
+        )
+    offset = data.offset
+    if offset is not None:
+        offset = offset / quantity.slope / (1.0 if logged else quantity.a)
+    return replace(mean_data(data), y=values, outcome=quantity.name, offset=offset)
+
+
+def _pose_like(problem: Problem, data: Dataset, family: str) -> Problem:
+    """The user's priors are in the units of another index, and do not carry over."""
+    posed = pose(data, families.resolve(family), {}, problem.device, problem.input_map)
+    # T keeps its centre, so that a stated law of it serves both problems.
+    return replace(posed, t_centre=problem.t_centre)
