@@ -94,7 +94,8 @@ class Estimand:
         uses_treatment: H reads the observed T, so H_θ has to be averaged over T given X.
         simultaneous: Also report a band that covers all terms at once.
         bounds: The values that μ can take.
-        extrapolated: The terms that ask about treatments outside the observed range.
+        extrapolated: The terms that ask about treatments outside the observed range, or about
+            times past the follow-up.
         guards: Conditions without which μ is ill-defined.
         linear_in: What μ is a linear functional of, if anything; sensitivity bounds need that.
         grid: The terms' places, if they form curves.

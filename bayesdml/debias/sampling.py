@@ -52,7 +52,7 @@ def errors(problem: Problem, psi: Tensor, noise: Tensor, small: SmallSample) -> 
     level = (scores + small.change).square().sum(0).maximum(seen)
     total = spread + level + small.unseen * (problem.cluster is None)
     freedom = total.square() / (spread.square() / units + level.square() / of_score)
-    return Errors(matrix, freedom.clamp(max=units).nan_to_num(units), unseen)
+    return Errors(matrix, freedom.clamp(max=units).nan_to_num(units, units), unseen)
 
 
 def degrees_of_freedom(problem: Problem) -> float:

@@ -159,7 +159,12 @@ class Report(Tabular):
             legend.append("The band covers all of a target's terms at once.")
         if "extrapolation" in table:
             table["term"] += table.pop("extrapolation").map({True: " *", False: ""})
-            legend.append("* Extrapolation: it asks about treatments outside the observed range.")
+            late = any(each.estimator.problem.data.censored is not None for each in self.sections)
+            legend.append(
+                "* Extrapolation: it asks about treatments outside the observed range"
+                + ", or times past the follow-up, which targets.restricted_mean avoids" * late
+                + "."
+            )
         first = self.sections[0]
         subject = f"{len(self.sections)} fits" if first.name else headline(first.estimator)
         title = f"{subject}; {100 * self.level:g}% intervals"

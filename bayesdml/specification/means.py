@@ -2,19 +2,16 @@
 
 from dataclasses import replace
 
-import torch
-from scipy import stats
-
 from bayesdml import families
 from bayesdml.core.problem import Problem, pose
 from bayesdml.data import Dataset
 from bayesdml.families import Loss
 from bayesdml.families.family import LATENT_OUTCOME, LOG_MEAN, LOG_SCALE, OUTCOME
 from bayesdml.network import Network
+from bayesdml.specification.residuals import residual_p_value
 
 # The test ignores that the fit absorbs much of the residual, so its true rate is lower still.
 _FALSE_ALARMS = 0.02
-_MAX_MOMENTS = 20
 # Their score is the mean's residual, so their fit already matches these moments.
 _CANONICAL = ("normal", "logit", "fractional_logit", "binomial", "poisson", "multinomial")
 
@@ -30,13 +27,7 @@ def mean_misfit(problem: Problem, network: Network) -> bool:
         residuals = rows.outcome - likelihood.mean(network(problem.inputs), rows)
     except ValueError:  # The user's distribution has no mean, so no target will ask for one.
         return False
-    probes = torch.nn.functional.pad(rows.t[:, :_MAX_MOMENTS], (1, 0), value=1.0)
-    parts = probes * (residuals * problem.weights)[:, None]
-    if problem.cluster is not None:
-        sums = parts.new_zeros(int(problem.cluster.max()) + 1, parts.shape[1])
-        parts = sums.index_add_(0, problem.cluster, parts)
-    largest = (parts.mean(0) / parts.std(0) * len(parts) ** 0.5).abs().nan_to_num(0.0).max()
-    return bool(2 * stats.norm.sf(float(largest)) * probes.shape[1] < _FALSE_ALARMS)
+    return residual_p_value(problem, residuals) < _FALSE_ALARMS
 
 
 def mean_problem(problem: Problem) -> Problem:

@@ -3,6 +3,7 @@
 from bayesdml.estimand import Target
 from bayesdml.targets.combine import difference, per_trial, ratio, select
 from bayesdml.targets.demand import elasticity
+from bayesdml.targets.durations import restricted_mean, survival
 from bayesdml.targets.effects import ame, ate, att, contrast, overlap, slope
 from bayesdml.targets.grouping import Bins, bins, groups
 from bayesdml.targets.names import Wanted, as_target
@@ -41,8 +42,10 @@ __all__ = [
     "quantile",
     "ratio",
     "resolve",
+    "restricted_mean",
     "select",
     "slope",
+    "survival",
     "willingness_to_pay",
 ]
 

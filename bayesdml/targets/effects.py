@@ -13,6 +13,7 @@ from bayesdml.families import Loss
 from bayesdml.families.family import OUTCOME
 from bayesdml.targets import outcomes
 from bayesdml.targets.arguments import finite_number
+from bayesdml.targets.follow_up import mean_is_unseen
 from bayesdml.targets.levers import Lever
 from bayesdml.targets.question import Context, question, question_about
 from bayesdml.targets.selection import lever, levers
@@ -133,6 +134,7 @@ def att(fitted: Context, term: str | None = None) -> Estimand:
         moments,
         outcomes.quotient,
         bounds=outcomes.difference_bounds(problem),
+        extrapolated=frozenset(c.label for c, pair in pairs if mean_is_unseen(problem, c, pair)),
         notes=notes,
         linear_in="mean",
     )
@@ -159,6 +161,7 @@ def ame(fitted: Context, term: str | None = None, *, alternative: str | None = N
         outcomes.scale(problem) + (" per unit" if smooth else ", discrete change"),
         lambda state: outcomes.join([effect(state, each) for each in chosen]),
         uses_treatment=bool(smooth) or any(each.leaves_some for each in chosen),
+        extrapolated=frozenset(c.label for c in chosen if mean_is_unseen(problem, c, c.two_values)),
         notes=(*_comparisons("ame", chosen), *notes),
         linear_in="mean",
     )
@@ -205,5 +208,9 @@ def _contrasts(
         uses_treatment=any(each.leaves_some for each in chosen),
         bounds=outcomes.difference_bounds(problem),
         linear_in="mean",
-        extrapolated=outcomes.flagged(problem, labels, [any(c.outside(pair)) for c, pair in moves]),
+        extrapolated=outcomes.flagged(
+            problem,
+            labels,
+            [any(c.outside(pair)) or mean_is_unseen(problem, c, pair) for c, pair in moves],
+        ),
     )

@@ -14,9 +14,11 @@ from bayesdml.families import Likelihood, Rows
 from bayesdml.families.curves import FEW_VALUES
 from bayesdml.targets import outcomes
 from bayesdml.targets.arguments import finite_numbers, number_labels
+from bayesdml.targets.follow_up import follow_up
 from bayesdml.targets.levers import Lever, SourceLever
 from bayesdml.targets.question import Context, question_about
 from bayesdml.targets.selection import lever
+from bayesdml.targets.tails import require_tail
 
 Values = float | str | Sequence[float] | Sequence[str] | np.ndarray
 
@@ -38,7 +40,9 @@ def mean_outcome(
         value = state.problem.likelihood.mean(state.phi, rows)
         return value if problem.data.alternatives else value[..., None]
 
-    found = response(problem, "mean_outcome", outcomes.scale(problem), mean, t, term, alternative)
+    found = response(
+        problem, "mean_outcome", outcomes.scale(problem), mean, t, term, alternative, None, [np.inf]
+    )
     return replace(found, bounds=outcomes.mean_bounds(problem), linear_in="mean")
 
 
@@ -80,7 +84,11 @@ def quantile(
 ) -> Estimand:
     """E[Q_q(Y | t, X)]: each row's conditional q quantile, averaged over the rows."""
     problem, levels = _scalar_outcome(fitted.problem, "quantile"), finite_numbers(q, "q")
-    found = _per_level(problem, "quantile", Likelihood.quantile, "q=", levels, t, term)
+    own = [problem.likelihood.quantile(fitted.state.phi, problem.rows, q) for q in levels.tolist()]
+    for each in own:
+        require_tail(fitted, "quantile", each)
+    typical = [float(each.mean()) for each in own]
+    found = _per_level(problem, "quantile", Likelihood.quantile, "q=", levels, typical, t, term)
     support = problem.likelihood.family.support
     note = "'quantile' averages each row's own quantile; it is not that of the pooled outcomes."
     return replace(found, bounds=(support.lower, support.upper), notes=(note,))
@@ -93,7 +101,11 @@ def exceedance(
     """E[P(Y > threshold | t, X)]: the share of outcomes above the threshold."""
     problem = _scalar_outcome(fitted.problem, "exceedance")
     levels, prefix = finite_numbers(threshold, "threshold"), f"{problem.data.outcome}>"
-    found = _per_level(problem, "exceedance", Likelihood.exceedance, prefix, levels, t, term)
+    for level in levels.tolist():
+        require_tail(fitted, "exceedance", level)
+    found = _per_level(
+        problem, "exceedance", Likelihood.exceedance, prefix, levels, levels, t, term
+    )
     return replace(found, scale="probability", bounds=(0.0, 1.0))
 
 
@@ -106,17 +118,29 @@ def response(
     term: str | None,
     alternative: str | None = None,
     entries: Sequence[str] | None = None,
+    times: Sequence[float] | np.ndarray | None = None,
 ) -> Estimand:
     """The mean of `evaluate`, (..., n, entries), at each value of `t` or at the observed T.
 
-    Unless they are named, the entries are the outcome or a choice's shares.
+    Unless they are named, the entries are the outcome or a choice's shares. `times` is how far
+    along a duration each entry looks, for marking those past the follow-up.
     """
     entries = entries or problem.data.alternatives
+
+    def unseen(names: Sequence[str], moved: Lever | None, value: float | None) -> list[str]:
+        if times is None or problem.data.censored is None:
+            return []
+        end = follow_up(problem, moved, value)
+        return [name for name, time in zip(names, times, strict=True) if time > end]
+
     if t is None:
         if term is not None or alternative is not None:
             raise ValueError(f"Target '{name}': term= and alternative= go with a value for t.")
         terms = tuple(entries) or ("as observed",)
-        return Estimand(name, terms, scale, lambda state: evaluate(state, state.rows))
+        late = frozenset(unseen(terms, None, None))
+        return Estimand(
+            name, terms, scale, lambda state: evaluate(state, state.rows), extrapolated=late
+        )
     moved = lever(problem, name, term, alternative)
     grid, labels, beyond = settings(moved, t, "t")
 
@@ -125,7 +149,10 @@ def response(
         return values.movedim(0, -2).flatten(-2)
 
     by_value = [[f"{label}: {entry}" for entry in entries] or [label] for label in labels]
-    flagged = (each for label, each in zip(labels, by_value, strict=True) if label in beyond)
+    flagged = (
+        each if label in beyond else unseen(each, moved, value)
+        for label, each, value in zip(labels, by_value, grid, strict=True)
+    )
     return Estimand(
         name,
         tuple(each for group in by_value for each in group),
@@ -162,6 +189,7 @@ def _per_level(
     method: Callable[[Likelihood, Tensor, Rows, float], Tensor],
     prefix: str,
     levels: np.ndarray,
+    times: Sequence[float] | np.ndarray,
     t: Values | None,
     term: str | None,
 ) -> Estimand:
@@ -171,7 +199,7 @@ def _per_level(
 
     entries = [prefix + text for text in number_labels(levels)]
     scale = problem.data.outcome if problem.data.quantity else "outcome"
-    return response(problem, name, scale, evaluate, t, term, entries=entries)
+    return response(problem, name, scale, evaluate, t, term, entries=entries, times=times)
 
 
 def _scalar_outcome(problem: Problem, target: str) -> Problem:

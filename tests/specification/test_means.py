@@ -34,3 +34,13 @@ def test_a_lognormal_whose_spread_follows_the_treatment(tmp_path):
 def test_a_family_that_fits_answers_for_itself():
     fitted = fit("y ~ t + a + b", confounded(), family="student_t")
     assert fitted.debias(targets.ame("t")).estimate == pytest.approx(fitted.debias().estimate.t)
+
+
+def test_a_tail_that_the_data_contradict_is_refused_and_a_rare_one_is_not():
+    frame, rng = covariates(2000)
+    skewed = fit("y ~ a", frame.assign(y=frame.a + rng.exponential(size=2000) ** 2))
+    for target in targets.exceedance(3), targets.quantile(0.5):
+        with pytest.raises(ValueError, match="shape of family 'normal'"):
+            skewed.debias(target)
+    right = fit("y ~ a", frame.assign(y=frame.a + rng.normal(size=2000)))
+    assert_near_truth(right.debias(targets.exceedance([0, 6])), [0.5, 1e-5], 0.01)

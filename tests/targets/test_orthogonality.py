@@ -116,7 +116,12 @@ OF_DEMAND = [
     targets.custom(lambda x, theta, gamma: theta[:, 1].exp() * x["price"]),
 ]
 OF_TWO_VALUES = [targets.att(), targets.groups("att", targets.bins("a", 2))]
-OF_DISTRIBUTIONS = [targets.quantile([0.2, 0.9], 1), targets.exceedance(0.5)]
+OF_DISTRIBUTIONS = [
+    targets.quantile([0.2, 0.9], 1),
+    targets.exceedance(0.5),
+    targets.survival(0.5, 1),
+    targets.restricted_mean(0.6, 1),
+]
 
 
 def test_no_target_is_left_out():
