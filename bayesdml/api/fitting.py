@@ -105,7 +105,7 @@ def fit(
         n_jobs: joblib workers for chains and repeats. Results do not depend on it.
         device: "cpu" or "cuda".
         seed: The same seed gives the same fit.
-        progress: Show a bar for each stage.
+        progress: Show a bar for each stage; in a log, a line a stage and one a minute.
     """
     chosen = _family(family, loss, theta_dim)
     where = resolve_device(device)

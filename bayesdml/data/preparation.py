@@ -146,7 +146,9 @@ def _assemble(request: Request, selection: Selection, base: Any) -> Dataset:
         index=units.index,
         kept=units.kept,
         n_input=request.table.length,
-        columns=source_frame(shown, units.index, covariates.design, covariates.x),
+        columns=source_frame(
+            shown, units.index, covariates.design, covariates.x, treatments.design
+        ),
         sources=covariates.sources,
         notes=(
             *request.notes,

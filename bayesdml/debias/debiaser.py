@@ -69,10 +69,9 @@ class Debiaser:
                     vetted.terms, vetted.values, vetted.errors, covers, strict=True
                 ):
                     if not abs(value) > guard.margin * error:
-                        why = (
-                            f"Target '{wanted.name}' is ill-defined on this fit: '{term}' is "
-                            f"{value:.3g} (standard error {error:.2g}). {guard.reason}"
-                        )
+                        found_as = f"'{term}' is {value:.3g} (standard error {error:.2g}). "
+                        why = f"Target '{wanted.name}' is ill-defined on this fit: "
+                        why += found_as * (guard.margin > 0) + guard.reason
                         reasons = _merged(
                             reasons, [why if t in lost else None for t in wanted.terms]
                         )

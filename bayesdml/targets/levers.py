@@ -257,7 +257,10 @@ class SourceLever(Lever):
         schema, given = self.source.schema, np.atleast_1d(np.asarray(values, dtype=object))
         if (schema.kind == "numbers" and not self.levels) or given.ndim != 1:
             return values
-        column = as_column(pd.Series(given).infer_objects(), argument)
+        series = pd.Series(given).infer_objects()
+        if schema.kind == "dates" and isinstance(given[0], str):
+            series = pd.to_datetime(series, format="ISO8601")
+        column = as_column(series, argument)
         numeric = column.dtype.kind in "biuf"
         if numeric and len(schema.levels) == 2 and not set(schema.levels) & {"0", "1"}:
             # Two levels may be called 0 and 1, as the report's note says.

@@ -242,3 +242,12 @@ def test_a_shifted_outcome_is_undone_and_a_root_is_refused():
     assert_allclose(answer(scaled, target), answer(plain, target), rtol=1e-5)
     with pytest.raises(ValueError, match=r"'np.sqrt\(q\)' cannot be turned back"):
         fit("np.sqrt(q) ~ p", frame).debias("elasticity")
+
+
+def test_a_date_is_given_as_a_date():
+    frame, rng = covariates(100)
+    frame["day"] = pd.date_range("2020-01-01", periods=100)
+    frame["y"] = 0.1 * np.arange(100) + rng.normal(size=100)
+    fitted = fit("y ~ day", frame)
+    month = fitted.debias(targets.contrast("2020-03-01", pd.Timestamp("2020-02-01")))
+    assert month.estimate == pytest.approx(29 * fitted.debias().estimate)
