@@ -1,7 +1,7 @@
 """θ(x) and the outcome, row by row, for the training rows or new ones."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -15,6 +15,7 @@ from bayesdml.core.problem import tensor_rows
 from bayesdml.core.settings import check_level
 from bayesdml.estimation import Estimator
 from bayesdml.families import Likelihood, Rows
+from bayesdml.inference.unseen import with_unseen
 
 Interval = Literal["credible", "predictive"]
 
@@ -75,6 +76,14 @@ def theta(
         return torch.cat([problem.theta(phi), *(natural[name][..., None] for name in varying)], -1)
 
     with isolated():
+        posterior = estimator.posterior
+        if (draws or interval) and posterior.unseen is not None:
+            network, weights = with_unseen(
+                problem, posterior.network, posterior.draws, posterior.unseen
+            )
+            estimator = replace(
+                estimator, posterior=replace(posterior, network=network, draws=weights)
+            )
         query = Query(estimator, problem.inputs, problem.data.index)
         if new_data is not None or x is not None:
             new = problem.data.encoder.encode(new_data, x=x, treatments=False)

@@ -1,15 +1,16 @@
 """Assemble the Bayesian model: the grown units, the wide layer and the treatment's equation."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 
 from bayesdml.core.problem import Problem
-from bayesdml.core.training import training_cap
 from bayesdml.inference.model import BayesianModel
 from bayesdml.inference.treatment import fitted_means, grow_treatment
-from bayesdml.inference.wide import relevance, wide_blocks
+from bayesdml.inference.unseen import unseen_spread
+from bayesdml.inference.wide import Block, WideLayer
 from bayesdml.network import Activations, Network, Unit, expand
 from bayesdml.network.objective import Expansion
 
@@ -19,9 +20,14 @@ _TOTAL_WIDTH, _WIDEST, _NARROWEST = 200, 100, 4
 _HESSIAN_BUDGET = 4e9
 # Each treatment's equation costs a grown network.
 _MAX_EQUATIONS = 6
-# The prior sd of the multiple of a treatment's fitted mean, in one row's standard errors.
-CONFOUNDING_SD = 5.0
-TARGETING_SD = 0.1
+# The prior variance of the multiple of a treatment's fitted mean, in one row's sampling
+# variances: as wide as any grown unit's may be.
+_CONFOUNDING_VARIANCE = 25.0
+# Rows on which the treatments' equations and the priors' units are estimated.
+_SAMPLE_ROWS = 25_000
+
+# A role of parameters, and a kind of block.
+_ScaleKey = tuple[str, str]
 
 
 @dataclass(frozen=True)
@@ -32,34 +38,40 @@ class _Member:
     unit: Unit
     weights: Tensor
     variance: Tensor
-    scale: tuple[str, str] | None = None
+    scale: _ScaleKey | None = None
 
 
-def build_model(problem: Problem, grown: Network) -> BayesianModel:
-    """The model around a grown network. Draws from torch's generator."""
-    rows = slice(0, None, -(-problem.n // min(training_cap(problem.n), 25_000)))
-    activations = Activations(problem.inputs[:, rows])
-    if not problem.wiring.varying:
-        here = expand(problem.objective.take(rows), grown(activations.inputs), False)
-        return BayesianModel(problem, grown, _temperature(problem, here))
-    here = expand(problem.objective.take(rows), grown(activations.inputs), True)
+def build_model(problem: Problem, grown: Network) -> tuple[BayesianModel, Tensor]:
+    """The model around a grown network, and the sd (P,) of the part of φ(x) that it cannot see.
+
+    Draws from torch's generator.
+    """
+    rows = slice(0, None, -(-problem.n // _SAMPLE_ROWS))
+    activations, varying = Activations(problem.inputs[:, rows]), bool(problem.wiring.varying)
+    here = expand(problem.objective.take(rows), grown(activations.inputs), varying)
     temperature = _temperature(problem, here)
+    if not varying:
+        return BayesianModel(problem, grown, temperature), torch.zeros_like(grown.weights)
     members = _members(grown, activations)
     # One row's sampling variance for each parameter makes the priors free of the data's units.
     bend = here.curvature.diagonal(0, 1, 2).mean(0)
     widest = grown.variance[: grown.n_parameters]
     row_variance = (temperature / bend).where(bend > 0, widest).minimum(widest)
-    added = _added(problem, grown, members, rows, activations, row_variance)
-    if problem.cluster is not None:
-        effect = _design_effect(
-            _network(grown, added, activations), activations, here, problem.cluster[rows]
+    members += [
+        _Member(
+            p, block.unit, torch.zeros_like(block.variance), block.variance * row_variance[p], key
         )
+        for p, block, key in _blocks(problem, grown, rows, activations)
+    ]
+    effect = 1.0
+    if problem.cluster is not None:
+        design = _network(grown, members).design(activations.inputs)
+        effect = _design_effect(design.row_gradients(here.score), problem.cluster[rows])
         # Growth allowed for the clusters by narrowing its priors, which the temperature now does.
         members = [replace(each, variance=each.variance * effect) for each in members]
-        added = [replace(each, variance=each.variance * effect) for each in added]
-        temperature *= effect
-    network = _network(grown, members + added, activations)
-    return BayesianModel(problem, network.recentred(problem.inputs, problem.weights), temperature)
+    network = _network(grown, members).recentred(problem.inputs, problem.weights)
+    unseen = unseen_spread(problem, grown, row_variance * effect)
+    return BayesianModel(problem, network, temperature * effect), unseen
 
 
 def _temperature(problem: Problem, here: Expansion) -> float:
@@ -77,11 +89,8 @@ def _temperature(problem: Problem, here: Expansion) -> float:
     return dispersion if overdispersed else 1.0
 
 
-def _design_effect(
-    network: Network, activations: Activations, here: Expansion, cluster: Tensor
-) -> float:
-    """The gradient's variance over clusters against that over rows, averaged over the weights."""
-    rows = network.design(activations.inputs).row_gradients(here.score)
+def _design_effect(rows: Tensor, cluster: Tensor) -> float:
+    """The variance of gradients (M, n) over clusters against that over rows, on average."""
     rows = rows - rows.mean(1, keepdim=True)
     sums = rows.new_zeros(len(rows), int(cluster.max()) + 1).index_add_(1, cluster, rows)
     return float((sums.square().sum(1) / rows.square().sum(1)).nanmean().nan_to_num(1).clamp(min=1))
@@ -98,48 +107,33 @@ def _members(network: Network, activations: Activations) -> list[_Member]:
     ]
 
 
-def _added(
-    problem: Problem,
-    grown: Network,
-    members: list[_Member],
-    rows: slice,
-    activations: Activations,
-    row_variance: Tensor,
-) -> list[_Member]:
-    """The wide layer's members, and the treatments' fitted means."""
-    wiring, likelihood = problem.wiring, problem.likelihood
+def _blocks(
+    problem: Problem, grown: Network, rows: slice, activations: Activations
+) -> Iterator[tuple[int, Block, _ScaleKey | None]]:
+    """The wide layer's blocks and the treatments' fitted means, each with its owner and scale."""
+    wiring, members = problem.wiring, _members(grown, activations)
     total = min(_TOTAL_WIDTH, problem.n / 2, (_HESSIAN_BUDGET / problem.n) ** 0.5)
     width = max(min(int(total / len(wiring.varying)), _WIDEST), _NARROWEST)
-    added = []
-
-    def add(p: int, unit: Unit, variance: Tensor, scale: tuple[str, str] | None) -> None:
-        added.append(
-            _Member(p, unit, torch.zeros_like(variance), variance * row_variance[p], scale)
-        )
-
+    layer = WideLayer(problem.inputs, wiring, width)
     for allowed in dict.fromkeys(wiring.allowed[p] for p in wiring.varying):
-        readers = [p for p in wiring.varying if wiring.allowed[p] == allowed]
-        intercepts = [p for p in readers if _role(problem, p) == "intercepts"]
-        equations = _equations(problem, rows, activations, allowed) if intercepts else {}
-        networks = [grown, *(network for _, network in equations.values())]
-        used = torch.stack([relevance(each, len(problem.inputs)) for each in networks]).sum(0)
-        blocks = wide_blocks(problem.inputs, allowed, wiring, used, width)
-        for p in readers:
-            for block in blocks:
-                add(p, block.unit, block.variance, (_role(problem, p), block.kind))
-        borrowed = list(dict.fromkeys(each.unit for each in members if each.owner in readers))
-        for column, (t, network) in equations.items():
-            means = fitted_means(t, problem.weights[rows], activations, network, borrowed, blocks)
-            for unit in means:
-                for p in intercepts:
-                    add(p, unit, t.new_tensor([CONFOUNDING_SD**2]), None)
-            if means and TARGETING_SD:
-                whole = activations.standardised(tuple(means), t.new_ones(len(means)))
-                for p in readers:
-                    pair = likelihood.intercept_of[p] if p < len(likelihood.terms) else None
-                    if pair is not None and pair[1] == column:
-                        add(p, whole, t.new_tensor([TARGETING_SD**2]), (_role(problem, p), "bends"))
-    return added
+        roles = {p: _role(problem, p) for p in wiring.varying if wiring.allowed[p] == allowed}
+        intercepts = [p for p, role in roles.items() if role == "intercepts"]
+        equations = _equations(problem, rows, activations, allowed) if intercepts else []
+        networks = [network for _, network in equations]
+        own = [each for each in members if each.owner in roles]
+        theirs = [replace(m, owner=-1) for each in networks for m in _members(each, activations)]
+        outputs = [(m.owner, activations.standardised((m.unit,), m.weights)) for m in own + theirs]
+        blocks = layer.on_inputs(allowed, [grown, *networks])
+        for p, role in roles.items():
+            shared = layer.shared([unit for owner, unit in outputs if owner != p])
+            yield from ((p, block, (role, block.kind)) for block in blocks + shared)
+        borrowed = list(dict.fromkeys(each.unit for each in own))
+        for t, network in equations:
+            for unit in fitted_means(
+                t, problem.weights[rows], activations, network, borrowed, blocks
+            ):
+                block = Block("treatment", unit, t.new_tensor([_CONFOUNDING_VARIANCE]))
+                yield from ((p, block, None) for p in intercepts)
 
 
 def _role(problem: Problem, p: int) -> str:
@@ -152,19 +146,19 @@ def _role(problem: Problem, p: int) -> str:
 
 def _equations(
     problem: Problem, rows: slice, activations: Activations, allowed: tuple[int, ...]
-) -> dict[int, tuple[Tensor, Network]]:
-    """By treatment column, its standardised values and the network grown for their mean."""
+) -> list[tuple[Tensor, Network]]:
+    """For each treatment column, its standardised values and the network grown for their mean."""
     columns, weights = problem.rows.t[rows].flatten(1), problem.weights[rows]
     moving = (columns.amax(0) > columns.amin(0)).nonzero()[:_MAX_EQUATIONS, 0].tolist()
-    equations = {}
+    equations = []
     for column in moving:
         t = columns[:, column] - weights @ columns[:, column] / weights.sum()
         t = t / t.std()
-        equations[column] = t, grow_treatment(problem, rows, t, activations, allowed)
+        equations.append((t, grow_treatment(problem, rows, t, activations, allowed)))
     return equations
 
 
-def _network(grown: Network, members: list[_Member], activations: Activations) -> Network:
+def _network(grown: Network, members: list[_Member]) -> Network:
     """`grown`'s constants under these members. With its own members, it is the same function."""
     members, size = sorted(members, key=lambda each: each.owner), grown.n_parameters
     scales = {key: g for g, key in enumerate(dict.fromkeys(m.scale for m in members if m.scale))}

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from bayesdml._util.runtime import chunks
+from bayesdml.inference.factors import cholesky
 from bayesdml.inference.model import BayesianModel, Quadratic
 from bayesdml.inference.scales import settle_scales
 from bayesdml.network import Design, expand
@@ -14,8 +15,6 @@ from bayesdml.network import Design, expand
 _MAX_STEPS = 60
 # The mean squared step, in posterior standard deviations, after which the samplers do the rest.
 _CLOSE_ENOUGH = 0.05
-# Shares of its diagonal that are added to a matrix in turn, until it is positive definite.
-_RIDGES = (0.0, 1e-12, 1e-9, 1e-6, 1e-3, 1.0, 1e3)
 # Chunks of 10,000 rows keep the products of features efficient, and their memory small.
 _CHUNK_WIDTH = 40
 
@@ -91,19 +90,6 @@ def find_mode(model: BayesianModel) -> Laplace:
             "for many outcomes that are equal, and choose a family that allows for them."
         )
     return best
-
-
-def cholesky(matrix: Tensor) -> Tensor | None:
-    """The lower factor, with the least ridge that rounding needs; None if no ridge gives one."""
-    if matrix.isfinite().all():
-        diagonal = matrix.diagonal().abs()
-        # A coordinate that nothing bends keeps its own units.
-        diagonal = diagonal.where(diagonal > 0, 1.0)
-        for ridge in _RIDGES:
-            factor, failed = torch.linalg.cholesky_ex(matrix + (ridge * diagonal).diag())
-            if not failed:
-                return factor
-    return None
 
 
 def needs_sandwich(model: BayesianModel) -> bool:

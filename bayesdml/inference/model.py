@@ -19,8 +19,8 @@ from bayesdml.families import Rows
 from bayesdml.families.handlers import unvalidated
 from bayesdml.network import Design, Network
 
-# A scale is log-normal around 1, and within a factor of 7 of it 19 times in 20.
-LOG_SCALE_SD = 1.0
+# A scale is log-normal around 1, and within a factor of 20 of it 19 times in 20.
+LOG_SCALE_SD = 1.5
 
 
 @dataclass(frozen=True)

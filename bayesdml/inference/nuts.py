@@ -1,12 +1,14 @@
 """Pyro's NUTS on the whitened model, one seeded chain a task.
 
-Where the posterior is nearly N(0, I), each transition runs on that normal and is then accepted or
-refused by the model's exact density: Liu's (2001) surrogate transition. NUTS is reversible, so the
-chain is still exact, at one pass through the likelihood for each draw and none backwards.
+Where the weights' posterior is nearly N(0, I), each transition runs on that normal and is then
+accepted or refused by the model's exact density: Liu's (2001) surrogate transition. The scales then
+take a Metropolis step. NUTS is reversible, so the chain is still exact, at one pass through the
+likelihood for each draw and none backwards.
 """
 
 import math
 from collections.abc import Callable
+from itertools import product
 from typing import Any
 
 import pyro
@@ -35,6 +37,7 @@ class _Kernel(NUTS):
 @torch.no_grad()
 def nearly_normal(posterior: Whitened) -> bool:
     u = torch.randn(_PROBES, len(posterior.origin), dtype=torch.float64).to(posterior.origin)
+    u[:, len(posterior.root) :] = 0.0
     gaps = [posterior.log_density(part) + part.square().sum(1) / 2 for part in u.split(8)]
     return bool(torch.cat(gaps).std() < _NEARLY_NORMAL)
 
@@ -57,11 +60,7 @@ def run_chain(
         u = parameters["u"]
         return u @ u / 2 if normal else -posterior.log_density(u)
 
-    @torch.inference_mode()
-    def exact(u: Tensor) -> float:
-        return float(posterior.log_density(u))
-
-    size = len(posterior.origin)
+    size = len(posterior.root if normal else posterior.origin)
     # On a normal this step is accepted four times in five, and a longer path than 1.8 adds little.
     step = min(1.33 * size**-0.25, 0.9)
     kernel = _Kernel(
@@ -71,21 +70,22 @@ def run_chain(
         adapt_mass_matrix=False,
         max_tree_depth=math.ceil(math.log2(1 + 1.8 / step)) if normal else 8,
     )
-    u = torch.randn(size, dtype=torch.float64).to(posterior.origin)
-    kernel.initial_params = {"u": u}
+    u = torch.randn(len(posterior.origin), dtype=torch.float64).to(posterior.origin)
+    kernel.initial_params = {"u": u[:size].clone()}
     states, records = [], []
     with pyro.poutine.block(), pyro.validation_enabled(False):
         kernel.setup(warmup)
-        log_density = float(-potential({"u": u}).detach()) if not normal else exact(u.detach())
+        (log_density,) = _log_densities(posterior, u[None])
         for _ in range(warmup + draws):
-            known, u = evaluations, u.detach()
-            proposal = kernel.sample({"u": u})["u"].detach()
-            energy, there = kernel.kinetic - log_density, exact(proposal)
-            gain = there - log_density + float(proposal @ proposal - u @ u) / 2
-            if not normal or float(torch.rand(()).log()) < gain or math.isnan(log_density):
-                u, log_density = proposal, there
+            known = evaluations
+            proposal = kernel.sample({"u": u[:size].clone()})["u"].detach()
+            energy = kernel.kinetic - log_density
+            if normal:
+                u, log_density = _metropolis(posterior, u, log_density, proposal)
+                if not u[:size].equal(proposal):
+                    kernel.clear_cache()
             else:
-                kernel.clear_cache()
+                u, (log_density,) = proposal, _log_densities(posterior, proposal[None])
             states.append(u)
             records.append((log_density, energy, evaluations - known))
             if advance:
@@ -100,3 +100,26 @@ def run_chain(
         "n_steps": steps.long(),
         "step_size": torch.full((draws,), float(kernel.step_size), dtype=torch.float64),
     }
+
+
+@torch.inference_mode()
+def _log_densities(posterior: Whitened, u: Tensor) -> list[float]:
+    return posterior.log_density(u).nan_to_num(-math.inf, -math.inf, -math.inf).tolist()
+
+
+def _metropolis(
+    posterior: Whitened, u: Tensor, log_density: float, weights: Tensor
+) -> tuple[Tensor, float]:
+    """Accept or refuse the proposed `weights`, and then scales proposed from N(0, I)."""
+    size = len(weights)
+    blocks = [(u[:size], weights), (u[size:], torch.randn_like(u[size:]))]
+    blocks = blocks if len(u) > size else blocks[:1]
+    # Every state that the steps can reach, so that one call weighs them all.
+    states = torch.stack([torch.cat(parts) for parts in product(*blocks)])
+    exact = [log_density, *_log_densities(posterior, states[1:])]
+    excess = (states.new_tensor(exact) + states.square().sum(1) / 2).tolist()
+    at = 0
+    for jump in (2, 1)[-len(blocks) :]:
+        if float(torch.rand(()).log()) < excess[at + jump] - excess[at]:
+            at += jump
+    return states[at], exact[at]

@@ -35,6 +35,7 @@ class Posterior:
         calibrated: The draws were rescaled to the sandwich covariance, as a quasi-likelihood,
             weights or clusters require.
         temperature: What the log-likelihood was divided by.
+        unseen: The sd (P,) of the part of φ(x) that is too fine for the network to find.
     """
 
     network: Network
@@ -44,6 +45,7 @@ class Posterior:
     sample_stats: Mapping[str, Tensor]
     calibrated: bool
     temperature: float = 1.0
+    unseen: Tensor | None = None
 
     def model(self, problem: Problem) -> BayesianModel:
         """The Pyro model whose posterior this is."""
@@ -81,7 +83,7 @@ def sample_posterior(
     guide: Guide | None = None,
 ) -> Posterior:
     """Add the wide layer to a grown network, and run SVI or NUTS on the whole."""
-    model = build_model(problem, network)
+    model, unseen = build_model(problem, network)
     elbo = network.weights.new_zeros(0)
     stats: dict[str, Tensor] = {}
     if settings.method == "svi":
@@ -102,7 +104,7 @@ def sample_posterior(
     weights = model.weights(whitened.calibrate(whitened.coordinates(u)[0]))
     mean = replace(model.network, weights=weights.mean((0, 1)))
     return Posterior(
-        mean, weights, elbo, converged, stats, needs_sandwich(model), model.temperature
+        mean, weights, elbo, converged, stats, needs_sandwich(model), model.temperature, unseen
     )
 
 

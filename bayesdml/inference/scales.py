@@ -15,6 +15,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from bayesdml.inference.factors import cholesky
 from bayesdml.inference.model import LOG_SCALE_SD
 
 # Moves of a log scale. The step is under the posterior spread that a few hundred weights leave.
@@ -42,14 +43,6 @@ class Scale:
     response: Tensor
     chances: Tensor
 
-    def precision_ratio(self, move: Tensor) -> Tensor:
-        """d, (..., k), when the log scale moves by `move` (...)."""
-        return _precision_ratio(self.share, move)
-
-    def stretch(self, weights: Tensor, factor: Tensor) -> Tensor:
-        """Weights (..., F) with each axis multiplied by `factor`, and the others following."""
-        return weights + (weights[..., self.members] @ self.axes * (factor - 1)) @ self.response
-
     def quantile_curve(self) -> Tensor:
         """(a, b, c) such that a + b·u + c·√(1 + u²) is distributed like the move, u ~ N(0, 1)."""
         moves, scores = _MOVES.to(self.chances), _SCORES.to(self.chances)
@@ -76,7 +69,7 @@ def describe_scale(
     response = vectors.T @ rows / share[:, None]
     response[:, members] = vectors.T * spread
     share, moves = share.clamp(max=1.0), _MOVES.to(mean)
-    ratio = _precision_ratio(share, moves)
+    ratio = precision_ratio(share, moves[:, None])
     fit = (mean[members] @ axes).square() / share * (1 / ratio - 1)
     evidence = (fit - ratio.log()).sum(1) / 2 - len(share) * moves
     prior = -0.5 * ((log_scale + moves) / LOG_SCALE_SD) ** 2
@@ -92,12 +85,84 @@ def settle_scales(
         members = (scaled_by == g).nonzero()[:, 0]
         scale = describe_scale(mean, covariance, members, spread[members], log_scales[g])
         move = scale.chances @ _MOVES.to(mean)
-        shrink = 1 / scale.precision_ratio(move)
-        mean = scale.stretch(mean, shrink)
-        covariance = covariance + scale.response.T * (scale.share * (shrink - 1)) @ scale.response
+        change = 1 / precision_ratio(scale.share, move) - 1
+        mean = mean + (mean[members] @ scale.axes * change) @ scale.response
+        covariance = covariance + scale.response.T * (scale.share * change) @ scale.response
         log_scales[g] += move
     return mean, covariance, log_scales
 
 
-def _precision_ratio(share: Tensor, move: Tensor) -> Tensor:
-    return 1 + share * (-2 * move[..., None]).expm1()
+def precision_ratio(share: Tensor, move: Tensor) -> Tensor:
+    """d, for axes of these shares whose log scale moves by `move`."""
+    return 1 + share * (-2 * move).expm1()
+
+
+@dataclass(frozen=True)
+class Rescaling:
+    """Carries a draw of F weights from the normal posterior at the mode's scales to others.
+
+    Each scale's change is first passed on to the other scales' weights, then every axis is
+    stretched, and the weights without a scale follow by regression. That is exact when one scale
+    moves, close when several do, and only the stretch changes volume.
+
+    Attributes:
+        axes: (F, W), from the weights to all the scales' axes.
+        share, scale: Each axis's κ and the number of its scale, (W,).
+        knock_on: For each scale, how the other scales' axes move with its own, (k, W).
+        back: (W, F), how the weights move with the axes.
+        curves: (3, scales); see `Scale.quantile_curve`.
+    """
+
+    axes: Tensor
+    share: Tensor
+    scale: Tensor
+    knock_on: tuple[Tensor, ...]
+    back: Tensor
+    curves: Tensor
+
+    def __call__(self, mean: Tensor, departure: Tensor, u: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The weights, the log scales' moves and the log Jacobian, at normal scores u (..., G)."""
+        (a, b, c), hyperbola = self.curves, (1 + u.square()).sqrt()
+        moves = a + b * u + c * hyperbola
+        log_ratio = precision_ratio(self.share, moves[..., self.scale]).log()
+        # The mean is divided by d, and the departure from it by √d.
+        factors = torch.stack([-log_ratio, -log_ratio / 2]).exp()
+        along = torch.stack(torch.broadcast_tensors(mean @ self.axes, departure @ self.axes))
+        moved, start = along, 0
+        for knock_on, change in zip(
+            self.knock_on, (factors - 1).split(self._sizes, -1), strict=True
+        ):
+            moved = moved + (moved[..., start : start + len(knock_on)] * change) @ knock_on
+            start += len(knock_on)
+        weights = mean + departure + (moved * factors - along).sum(0) @ self.back
+        return weights, moves, (b + c * u / hyperbola).log().sum(-1) - log_ratio.sum(-1) / 2
+
+    @property
+    def _sizes(self) -> list[int]:
+        return [len(each) for each in self.knock_on]
+
+
+def rescaling(
+    mean: Tensor, factor: Tensor, scaled_by: Tensor, spread: Tensor, log_scales: Tensor
+) -> Rescaling:
+    """Around the normal whose precision has the Cholesky `factor`."""
+    covariance, scales = torch.cholesky_inverse(factor), []
+    for g, log_scale in enumerate(log_scales):
+        members = (scaled_by == g).nonzero()[:, 0]
+        scales.append(describe_scale(mean, covariance, members, spread[members], log_scale))
+    scale = scaled_by[torch.cat([each.members for each in scales])]
+    axes = mean.new_zeros(len(mean), len(scale))
+    for g, each in enumerate(scales):
+        axes[each.members[:, None], (scale == g).nonzero()[:, 0]] = each.axes
+    back = torch.cat([each.response * (scaled_by == g) for g, each in enumerate(scales)])
+    rest = factor[scaled_by < 0]
+    if (own := cholesky(rest @ rest.T)) is not None:
+        back[:, scaled_by < 0] = -torch.cholesky_solve(rest @ (back @ factor).T, own).T
+    return Rescaling(
+        axes,
+        torch.cat([each.share for each in scales]),
+        scale,
+        tuple(each.response @ axes * (scale != g) for g, each in enumerate(scales)),
+        back,
+        torch.stack([each.quantile_curve() for each in scales], 1),
+    )

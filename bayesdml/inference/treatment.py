@@ -15,7 +15,7 @@ from torch import Tensor
 from bayesdml import families
 from bayesdml.core.problem import Problem
 from bayesdml.families import Rows
-from bayesdml.inference.laplace import cholesky
+from bayesdml.inference.factors import cholesky
 from bayesdml.inference.scales import settle_scales
 from bayesdml.inference.wide import Block
 from bayesdml.network import Activations, Network, Unit, Wiring, train

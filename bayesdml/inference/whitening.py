@@ -5,6 +5,7 @@ whitened given the prior's scales, which removes the funnel between the two.
 """
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import pyro
 import pyro.distributions as dist
@@ -13,7 +14,7 @@ from torch import Tensor
 
 from bayesdml.inference.laplace import Laplace, find_mode
 from bayesdml.inference.model import BayesianModel, Quadratic
-from bayesdml.inference.scales import Scale, describe_scale
+from bayesdml.inference.scales import Rescaling, rescaling
 
 
 @dataclass(frozen=True)
@@ -22,22 +23,21 @@ class Whitened:
 
     Attributes:
         root: (F, F), from u to the weights' departures from the mode, at the mode's scales.
-        curves: (3, scales), from u to the log scales' moves; see `Scale.quantile_curve`.
+        rescale: From those to other scales, if the model has any.
     """
 
     model: BayesianModel
     laplace: Laplace
     root: Tensor
-    scales: tuple[Scale, ...]
-    curves: Tensor
+    rescale: Rescaling | None
 
     def __call__(self) -> None:
         u = pyro.sample("u", dist.Normal(self.origin, 1.0).to_event(1).mask(False))
         pyro.factor("posterior", self.log_density(u))
 
-    @property
+    @cached_property
     def origin(self) -> Tensor:
-        return self.root.new_zeros(len(self.root) + len(self.scales))
+        return self.root.new_zeros(len(self.root) + self.model.network.n_scales)
 
     def log_density(self, u: Tensor) -> Tensor:
         """The log posterior at u (..., F + scales), up to a constant."""
@@ -47,19 +47,13 @@ class Whitened:
     def coordinates(self, u: Tensor) -> tuple[Tensor, Tensor]:
         """The model's coordinates, and the log determinant of the map up to a constant."""
         mode, free, size = self.laplace.mode, self.model.free, len(self.root)
-        centre, departure = mode[free], u[..., :size] @ self.root
-        moves, log_jacobian = u[..., size:], u.new_zeros(())
-        if self.scales:
-            (a, b, c), hyperbola = self.curves, (1 + moves.square()).sqrt()
-            log_jacobian = (b + c * moves / hyperbola).log().sum(-1)
-            moves = a + b * moves + c * hyperbola
-        for scale, move in zip(self.scales, moves.unbind(-1), strict=True):
-            ratio = scale.precision_ratio(move)
-            centre = scale.stretch(centre, ratio.reciprocal())
-            departure = scale.stretch(departure, ratio.rsqrt())
-            log_jacobian = log_jacobian - ratio.log().sum(-1) / 2
+        mean, departure, moves = mode[free], u[..., :size] @ self.root, u[..., size:]
+        if self.rescale is None:
+            drawn, log_jacobian = mean + departure, u.new_zeros(())
+        else:
+            drawn, moves, log_jacobian = self.rescale(mean, departure, moves)
         count = len(self.model.network.weights)
-        weights = mode[:count].expand(*u.shape[:-1], -1).index_copy(-1, free, centre + departure)
+        weights = mode[:count].expand(*u.shape[:-1], -1).index_copy(-1, free, drawn)
         return torch.cat([weights, mode[count:] + moves], -1), log_jacobian
 
     def calibrate(self, coordinates: Tensor) -> Tensor:
@@ -78,16 +72,14 @@ def whiten(model: BayesianModel, exact_rows: int) -> Whitened:
     network, free, laplace = model.network, model.free, find_mode(model)
     identity = torch.eye(len(free)).to(laplace.mode)
     root = torch.linalg.solve_triangular(laplace.factor, identity, upper=False)
-    scales, curves = [], root.new_zeros(3, network.n_scales)
+    rescale = None
     if network.scaled_by is not None:
-        mean, covariance, spread = laplace.mode[free], root.T @ root, network.variance[free].sqrt()
-        for g, log_scale in enumerate(laplace.mode[len(network.weights) :]):
-            members = (network.scaled_by[free] == g).nonzero()[:, 0]
-            scales.append(describe_scale(mean, covariance, members, spread[members], log_scale))
-            curves[:, g] = scales[-1].quantile_curve()
+        mean, log_scales = laplace.mode[free], laplace.mode[len(network.weights) :]
+        spread = network.variance[free].sqrt()
+        rescale = rescaling(mean, laplace.factor, network.scaled_by[free], spread, log_scales)
     if model.problem.n > exact_rows:
         model = _thinned(model, -(-model.problem.n // exact_rows), laplace.expansion)
-    return Whitened(model, laplace, root, tuple(scales), curves)
+    return Whitened(model, laplace, root, rescale)
 
 
 def _thinned(model: BayesianModel, stride: int, whole: Quadratic) -> BayesianModel:

@@ -77,7 +77,7 @@ class Network:
     variance: Tensor
     scaled_by: Tensor | None = None
 
-    @property
+    @cached_property
     def n_scales(self) -> int:
         return 0 if self.scaled_by is None else int(self.scaled_by.max()) + 1
 

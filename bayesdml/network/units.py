@@ -31,10 +31,11 @@ class Unit:
     | product | none | the first child times the second |
     | silu | none | x·sigmoid(x) of the child |
     | tanh | none | tanh of the child |
+    | cos | none | the cosine of the child |
     | module | none | a user's torch module on the child |
     """
 
-    kind: Literal["inputs", "mix", "curves", "step", "product", "silu", "tanh", "module"]
+    kind: Literal["inputs", "mix", "curves", "step", "product", "silu", "tanh", "cos", "module"]
     children: tuple["Unit", ...] = ()
     values: Tensor | None = None
     module: torch.nn.Module | None = None
@@ -61,6 +62,8 @@ class Activations:
             return children[0] * children[1]
         if unit.kind == "silu":
             return torch.nn.functional.silu(children[0])
+        if unit.kind == "cos":
+            return children[0].cos()
         if unit.kind == "tanh":
             # Several times faster than torch.tanh in double precision.
             return children[0].mul(2).sigmoid_().mul_(2).sub_(1)

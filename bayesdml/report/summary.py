@@ -105,7 +105,7 @@ def _kind(estimator: Estimator, position: int) -> str:
     if position in wiring.fixed:
         return "fixed"
     if position < len(estimator.problem.likelihood.terms):
-        return "mean of θ(x)" if position in wiring.varying else "constant"
+        return "mean over rows" if position in wiring.varying else "constant"
     return "typical value" if position in wiring.varying else "global"
 
 

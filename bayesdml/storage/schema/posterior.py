@@ -17,6 +17,7 @@ def pack_posterior(posterior: Posterior) -> Tree:
         "sample_stats": dict(posterior.sample_stats),
         "calibrated": posterior.calibrated,
         "temperature": posterior.temperature,
+        "unseen": posterior.unseen,
     }
 
 
@@ -30,4 +31,5 @@ def unpack_posterior(saved: Tree, given: Given) -> Posterior:
         sample_stats={name: torch.tensor(each) for name, each in saved["sample_stats"].items()},
         calibrated=saved["calibrated"],
         temperature=saved.get("temperature", 1.0),
+        unseen=None if saved.get("unseen") is None else tensor(saved["unseen"], given.device),
     )
