@@ -15,8 +15,8 @@ from bayesdml.network import Activations, Network, Unit, expand
 from bayesdml.network.objective import Expansion
 
 # Bends over all the varying parameters, and for any one of them. Cost grows as their square.
-_TOTAL_WIDTH, _WIDEST, _NARROWEST = 200, 100, 4
-# Rows × bends² that one Hessian may cost, which narrows the layer from 100,000 rows on.
+_TOTAL_WIDTH, _WIDEST, _NARROWEST = 128, 64, 4
+# Rows × bends² that one Hessian may cost, which narrows the layer from 250,000 rows on.
 _HESSIAN_BUDGET = 4e9
 # Each treatment's equation costs a grown network.
 _MAX_EQUATIONS = 6

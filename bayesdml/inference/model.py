@@ -23,7 +23,7 @@ from bayesdml.network import Design, Network
 LOG_SCALE_SD = 1.5
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Site:
     """A latent site, whose value is `onto` of some unconstrained coordinates."""
 

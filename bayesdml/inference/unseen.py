@@ -18,8 +18,8 @@ from bayesdml.network import Network, Unit, input_unit
 # Its variance for each grown weight, in sampling variances of the parameter's mean. Calibrated on
 # the rows of the benchmark's designs and of ACIC 2016's odd settings.
 _PER_WEIGHT = 0.6
-# Random Fourier features of a Gaussian process whose length scale is a quarter of the inputs' sd.
-_WAVES, _FREQUENCY = 16, 4.0
+# Waves in random directions, each about one standard deviation of the inputs long.
+_WAVES, _FREQUENCY = 16, 6.0
 
 
 def unseen_spread(problem: Problem, grown: Network, row_variance: Tensor) -> Tensor:
@@ -39,7 +39,7 @@ def with_unseen(
     for p in spread.nonzero()[:, 0].tolist():
         allowed = problem.wiring.allowed[p]
         waves = torch.randn(_WAVES, len(allowed) + 1, dtype=draws.dtype).to(draws)
-        waves *= _FREQUENCY / len(allowed) ** 0.5
+        waves *= _FREQUENCY / waves[:, :-1].norm(dim=1, keepdim=True)
         # A sine beside each cosine gives every row the same variance.
         waves = waves.repeat(2, 1)
         waves[_WAVES:, -1] += math.pi / 2

@@ -83,6 +83,11 @@ def summarise(estimator: Estimator, level: float) -> Summary:
     if posterior.sample_stats:
         table = table.join(_mixing(draws, np.flatnonzero(free)))
         found += _mixing_notes(table)
+    if posterior.temperature > 1 and not posterior.calibrated:
+        found.append(
+            f"The outcome is overdispersed: it varies {posterior.temperature:.1f} times as much as "
+            f"'{likelihood.family.name}' allows, so the log-likelihood is divided by that."
+        )
     found += notes.about_fit(estimator)
     found += [f"{name} is fixed at {value:g}." for name, value in fixed.items()]
     if problem.wiring.varying:

@@ -121,6 +121,30 @@ def test_any_index_gives_unique_row_labels(data, levels):
     assert len(set(model.idata["observed_data"]["row"].to_numpy())) == N
 
 
+@pytest.mark.parametrize(
+    "index",
+    [
+        pd.period_range("2000-01", periods=N, freq="M"),
+        pd.date_range("2000-01-01", periods=N, tz="Europe/Paris"),
+        pd.interval_range(0, N),
+    ],
+    ids=["period", "zone", "interval"],
+)
+def test_any_index_and_a_ratio_can_be_written_as_netcdf(data, index, tmp_path):
+    model = bd.fit("y ~ t", data.set_axis(index), draws=20, **QUICK)
+    model.to_idata(bd.targets.ratio("slope", "ame")).to_netcdf(tmp_path / "fit.nc")
+    reopened = arviz().from_netcdf(tmp_path / "fit.nc")
+    assert reopened["observed_data"]["y"].sel(row=str(index[3])) == data["y"].iloc[3]
+    assert "slope over ame" in reopened["posterior"]
+
+
+def test_nuts_records_the_energy(nuts):
+    found = nuts.idata["sample_stats"]
+    energy, lp = found["energy"].to_numpy(), found["lp"].to_numpy()
+    # A trajectory starts from the last draw, with half a χ² on the 4 parameters as kinetic energy.
+    assert stats.kstest(2 * (energy[:, 1:] + lp[:, :-1]).ravel(), stats.chi2(4).cdf).pvalue > 0.001
+
+
 def test_refusals(data, svi, monkeypatch):
     quasi = bd.fit("y ~ t", data, family="quantile", draws=20, **QUICK)
     with pytest.raises(ValueError, match="'quantile' is a quasi-likelihood"):
