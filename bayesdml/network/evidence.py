@@ -9,6 +9,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from bayesdml.network.factorise import cholesky
+
 # Every Newton step runs these updates again, so a few at a time are enough.
 _UPDATES = 3
 # A group with fewer effective parameters than this has been shrunk away already.
@@ -62,7 +64,7 @@ def weigh(evidence: Evidence, priors: GroupPriors) -> tuple[Tensor, Tensor, Tens
             root = variance[group].sqrt()
             scaled = hessian * root * root[:, None]
             scaled.diagonal().add_(1.0)
-            covariance = torch.cholesky_inverse(torch.linalg.cholesky(scaled))
+            covariance = torch.cholesky_inverse(cholesky(scaled))
             mean = covariance @ (root * pull)
             freedom = totals(1 - covariance.diagonal())
             if update < _UPDATES:
@@ -78,12 +80,12 @@ def weigh(evidence: Evidence, priors: GroupPriors) -> tuple[Tensor, Tensor, Tens
             if leaving.any():
                 kept = kept & ~leaving
                 mean, covariance = _condition_on_zero(mean, covariance, leaving[group])
-            factor = torch.linalg.cholesky(covariance * same_group)
+            factor = cholesky(covariance * same_group)
             whitened = torch.linalg.solve_triangular(factor, mean[:, None], upper=False)[:, 0]
             fit = 0.5 * whitened**2 / priors.design_effect[group]
             margin = totals(fit + factor.diagonal().log()) - priors.cost
             worst, which = torch.where(kept, margin, torch.inf).min(0)
-            if worst >= 0:
+            if not worst < 0:
                 break
             leaving = torch.zeros_like(kept).index_fill_(0, which, True)
         if int(kept.sum()) == before:
@@ -95,7 +97,7 @@ def _condition_on_zero(mean: Tensor, covariance: Tensor, gone: Tensor) -> tuple[
     """A normal given that the `gone` coordinates are 0; those become inert N(0, 1) entries."""
     at = gone.nonzero()[:, 0]
     rows = covariance[at]
-    gain = torch.linalg.solve(rows[:, at], rows).T
+    gain = torch.cholesky_solve(rows, cholesky(rows[:, at])).T
     stays = (~gone).to(mean)
     covariance = (covariance - gain @ rows) * stays * stays[:, None]
     covariance.diagonal().add_(1 - stays)

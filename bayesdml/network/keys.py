@@ -18,6 +18,13 @@ class Shared(Enum):
 
 
 @dataclass(frozen=True)
+class Levels:
+    """All levels of a factor under one prior scale, by the input of the first."""
+
+    first: int
+
+
+@dataclass(frozen=True)
 class Product:
     """A product of other candidates, in any order."""
 
@@ -42,6 +49,6 @@ class Shape:
 
 
 # An int is the line in that input.
-Key: TypeAlias = int | Shared | Product | Shape
+Key: TypeAlias = int | Shared | Levels | Product | Shape
 # A Unit is the fitted function itself.
 SourceName: TypeAlias = Key | Ridge | Unit

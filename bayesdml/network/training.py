@@ -1,8 +1,9 @@
 """Train a network: grow hidden units, weigh them by their evidence, prune, take a Newton step."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import product
 
 import torch
 from torch import Tensor
@@ -16,10 +17,14 @@ from bayesdml.network.units import Activations
 
 # Arbitrary bounds on the time. Growth and Newton's method nearly always stop sooner by themselves.
 _MAX_ROUNDS, _MAX_POLISH, _MAX_CONSTANT_STEPS, _MAX_HALVINGS = 8, 6, 100, 40
+# In log density: about what a unit from a scan has to repay.
+_RESCAN_GAIN = 15.0
 # Prior variances, in units of one row's sampling variance. A constant is as good as free, and a
 # hidden weight may be five times the noise before it is shrunk.
 _CONSTANT_VARIANCE = 1e4
 _MOST_VARIANCE = 25.0
+
+_Way = Callable[[Search, Sequence[Group], Tensor, Tensor], list[Group]]
 
 
 @dataclass(frozen=True)
@@ -45,12 +50,13 @@ def train(
     activations: Activations,
     wiring: Wiring,
     given: Mapping[int, Sequence[Group]] | None = None,
+    thorough: bool = True,
 ) -> tuple[Network, list[Group]]:
     """The fitted network, and its hidden groups.
 
     `given` groups start in the layer of the parameter they are listed under. Their variances are
     squared t-statistics, so that they mean the same for every objective. With no varying parameter
-    the result is the maximum-likelihood estimate.
+    the result is the maximum-likelihood estimate. Unless `thorough`, only greedy search is used.
     """
     layer = _Layer(objective, activations, wiring)
     if not wiring.varying:
@@ -63,16 +69,24 @@ def train(
     }
     if given:
         layer.step({p: [layer.in_own_units(p, each) for each in given[p]] for p in given})
-    for round_ in range(_MAX_ROUNDS):
-        new = {
-            p: searches[wiring.allowed[p]].propose(layer.groups[p], *layer.gradient(p))
-            for p in wiring.varying
-        }
-        if not any(new.values()):
-            break
+
+    def grow(ways: Sequence[_Way], coupled: bool) -> bool:
+        """One round of proposals. Whether any of them stayed."""
+        new: dict[int, list[Group]] = {p: [] for p in wiring.varying}
+        for p, way in product(wiring.varying, ways):
+            new[p] += way(searches[wiring.allowed[p]], layer.groups[p], *layer.gradient(p))
         before = {group.unit for groups in layer.groups for group in groups}
-        layer.step(new, coupled=round_ > 0)
-        if all(group.unit in before for groups in layer.groups for group in groups):
+        if any(new.values()):
+            layer.step(new, coupled)
+        return any(group.unit not in before for groups in layer.groups for group in groups)
+
+    # Scans are costly. They wait for the main effects, and are repeated only after a real change.
+    scanned_at = -math.inf if thorough else math.inf
+    for round_ in range(_MAX_ROUNDS):
+        due = round_ > 0 and layer.gained > scanned_at + _RESCAN_GAIN
+        scanned_at = layer.gained if due else scanned_at
+        grown = grow([Search.propose, Search.scan] if due else [Search.propose], round_ > 0)
+        if not grown and (round_ > 0 or not thorough):
             break
     layer.settle(_MAX_POLISH, 0.5)
     return layer.network(), [group for groups in layer.groups for group in groups]
@@ -115,7 +129,7 @@ class _Layer:
         self.constants = torch.zeros_like(self.start)
         self.groups: list[list[Group]] = [[] for _ in range(self.size)]
         self.here = expand(objective, self.start.expand(self.n, -1), bool(wiring.varying))
-        self.last_drop = math.inf
+        self.last_drop, self.gained = math.inf, 0.0
         noise = self.here.score.square().mean(0)
         bend = self.here.curvature.diagonal(0, 1, 2).sum(0) / self.n
         sandwich = torch.where(bend > 0, noise / bend.square(), 1 / noise)
@@ -133,7 +147,19 @@ class _Layer:
         """Each row's tempered score for parameter p, and an outlier-proof variance of it."""
         dispersion = self.dispersion
         score = self.here.score[:, p] / dispersion
-        return score, 0.5 * (score.square() + self.here.curvature[:, p, p].relu() / dispersion)
+        variance = 0.5 * (score.square() + self.here.curvature[:, p, p].relu() / dispersion)
+        effect = self._least_design_effect(score)
+        return score / effect, variance / effect
+
+    def _least_design_effect(self, score: Tensor) -> float:
+        """What clusters cost along every input, as when rows are copies of each other."""
+        cluster, inputs = self.objective.cluster, self.activations.inputs
+        if cluster is None:
+            return 1.0
+        rows = (inputs - inputs.mean(1, keepdim=True)) * score
+        sums = rows.new_zeros(len(rows), int(cluster.max()) + 1).index_add_(1, cluster, rows)
+        effects = sums.square().sum(1) / rows.square().sum(1)
+        return float(effects.nan_to_num(self.n).min().clamp(min=1))
 
     def in_own_units(self, p: int, group: Group) -> Group:
         unit = 1 / float(self.gradient(p)[1].sum())
@@ -162,7 +188,7 @@ class _Layer:
         # A loss that is nearly linear in the tails flatters units that live there.
         if members and not move.as_modelled:
             move = self._newton(self.here.wary(self.dispersion), design, now, priors, coupled)
-        self.last_drop = move.drop
+        self.last_drop, self.gained = move.drop, self.gained + move.drop
         if not move.gains:
             goal = self._backtrack(design, now * move.kept[priors.group], move.goal)
             move = replace(move, goal=goal, there=self._expand(design, goal))
@@ -213,17 +239,25 @@ class _Layer:
                 self.groups[p].append(replace(group, variance=scale, weights=weights))
 
     def _design_effects(self, design: Design, label: Tensor) -> Tensor:
-        """For each group, its gradient's variance over clusters against that over rows.
+        """For each group, its gradient's variance against what the curvature implies.
 
-        Without it the network would fit each cluster's luck through covariates that it shares.
+        Without it the network would fit the luck of the noisiest rows, and that of each cluster
+        through covariates that it shares.
         """
         effects, cluster = self.start.new_ones(int(label[-1]) + 1), self.objective.cluster
+        if len(effects) == self.size:
+            return effects
+        squares = replace(design, features=design.features.square())
+        observed = torch.bincount(label, squares.gradient(self.here.score.square()))
+        implied = squares.gradient(self.here.curvature.diagonal(0, 1, 2).relu()) * self.dispersion
+        effects = (observed / torch.bincount(label, implied)).nan_to_num(1.0, 1.0).clamp(min=1)
         if cluster is not None:
             rows = design.row_gradients(self.here.score)
             rows -= rows.mean(1, keepdim=True)
             sums = rows.new_zeros(len(rows), int(cluster.max()) + 1).index_add_(1, cluster, rows)
             between, within = (torch.bincount(label, v.square().sum(1)) for v in (sums, rows))
-            effects[self.size :] = (between / within).nan_to_num(1.0).clamp(min=1)[self.size :]
+            effects *= (between / within).nan_to_num(1.0).clamp(min=1)
+        effects[: self.size] = 1.0
         return effects
 
     def _backtrack(self, design: Design, base: Tensor, goal: Tensor) -> Tensor:

@@ -13,10 +13,13 @@ import torch
 from torch import Tensor
 
 from bayesdml.network.groups import Group, input_unit, score_without
-from bayesdml.network.keys import Key, Product, Shared
+from bayesdml.network.keys import Key, Levels, Product, Shared
+from bayesdml.network.levels import factor_levels
 from bayesdml.network.search.gains import best, log_bayes_factor
+from bayesdml.network.search.pairs import propose_pairs
 from bayesdml.network.search.polynomials import Polynomials
 from bayesdml.network.search.ridges import propose_ridges
+from bayesdml.network.search.rules import propose_rules
 from bayesdml.network.search.shapes import Source, propose_shapes, to_bins
 from bayesdml.network.units import Activations, Unit
 
@@ -27,6 +30,18 @@ _NEW_LINES, _NEW_PAIRS = 12, 8
 # Log prior odds against bending a fitted part. The whole fit costs more, since it was chosen to
 # follow these outcomes.
 _CASCADE_COST, _BENT_PRODUCT_COST = 4.5, 2.0
+# A product that rests on fewer rows than this can take any value on the next row that reaches it.
+_LEAST_SUPPORT = 8.0
+
+
+def _support(left: Tensor, right: Tensor) -> Tensor:
+    """The effective number of rows, (Σf²)²/Σf⁴, of each product f of (L, n) and (R, n)."""
+    left, right = left.square(), right.square()
+    return (left @ right.T).square() / (left.square() @ right.square().T).clamp(min=1e-150)
+
+
+def _of_lines(key: Product) -> bool:
+    return all(isinstance(factor, int) for factor in key.factors)
 
 
 class Search:
@@ -44,6 +59,8 @@ class Search:
         self.tame = [i for i in allowed if not heavy[i]]
         self.curved = [i for i in allowed if curved[i]]
         self.dense = input_unit(self.tame)
+        self._factors = factor_levels(activations.inputs, [i for i in self.tame if not curved[i]])
+        self._dummies = {i for levels in self._factors for i in levels}
         self._polynomials = Polynomials(activations, self.tame, self.curved)
         self._singles: dict[int, Unit] = {}
         self._lines = activations.inputs[self.allowed]
@@ -62,6 +79,7 @@ class Search:
         shared = [group for group in present if group.key in (Shared.LINES, Shared.PRODUCTS)]
         bare = score_without(shared, activations, score, spread)
         found, interest = self._linear(bare, spread, taken)
+        found += self._levels(bare, spread, taken)
         parents = self._parents(present)
         pairs, partners = self._pairs(parents, bare, spread, taken, interest)
         found += pairs
@@ -87,6 +105,28 @@ class Search:
         ranked = [i for i in dict.fromkeys([*used, *partners]) if i in tame]
         return found + propose_ridges(activations, ranked, present, score, spread)
 
+    def scan(self, present: Sequence[Group], score: Tensor, spread: Tensor) -> list[Group]:
+        """Groups from the costlier searches, which need no part of them to be `present`."""
+        activations, taken = self.activations, {group.key for group in present}
+        # A product of lines imitates a rule or a surface, and would hide it.
+        products = [g for g in present if isinstance(g.key, Product) and _of_lines(g.key)]
+        score = score_without(products, activations, score, spread)
+        tame, pull = set(self.tame), (self._lines @ score).abs()
+        used = (i for g in sorted(present, key=lambda group: -group.variance) for i in g.inputs)
+        # Steps and curves of an input with many values have more to find than a dummy's.
+        others = sorted(zip(self.allowed, pull.tolist(), strict=True), key=lambda each: -each[1])
+        curved = set(self.curved)
+        order = [*used, *(i for i, _ in others if i in curved), *(i for i, _ in others)]
+        ranked = [i for i in dict.fromkeys(order) if i in tame]
+        if len(ranked) < 2:
+            return []
+        bent = [i for i in ranked if i in curved]
+        return [
+            *propose_pairs(activations, ranked, curved, score, spread, taken),
+            *propose_rules(activations, ranked, score, spread, taken),
+            *propose_ridges(activations, bent, present, score, spread, waves=True),
+        ]
+
     def _linear(self, score: Tensor, spread: Tensor, taken: set[Key]) -> tuple[list[Group], Tensor]:
         """Single inputs, and all inputs under one shared scale for many weak effects."""
         pull, noise = self._lines @ score, self._lines.square() @ spread
@@ -99,13 +139,25 @@ class Search:
         ]
         # Inputs just proposed alone must not make the whole layer look worthwhile.
         strong = {group.key for group in found} | taken
-        tame = set(self.tame) - strong
+        tame = set(self.tame) - strong - self._dummies
         weak = [k for k, i in enumerate(self.allowed) if i in tame]
         if Shared.LINES not in taken and len(weak) > 1:
             shared, scale = log_bayes_factor(pull[weak], noise[weak])
             if shared > 0:
-                found.append(Group(self.dense, Shared.LINES, 0.0, float(scale)))
+                lines = input_unit(i for i in self.tame if i not in self._dummies)
+                found.append(Group(lines, Shared.LINES, 0.0, float(scale)))
         return found, gain
+
+    def _levels(self, score: Tensor, spread: Tensor, taken: set[Key]) -> list[Group]:
+        """Each factor's levels, under a scale of their own."""
+        found = []
+        for levels in self._factors:
+            if (key := Levels(levels[0])) not in taken:
+                dummies = self.activations.inputs[levels]
+                gain, variance = log_bayes_factor(dummies @ score, dummies.square() @ spread)
+                if gain > 0:
+                    found.append(Group(input_unit(levels), key, 0.0, float(variance)))
+        return found
 
     def _parents(self, present: Sequence[Group]) -> list[Group]:
         """The strongest fitted parts and the inputs behind them, standardised."""
@@ -139,6 +191,12 @@ class Search:
         right = self.activations[self.dense]
         pull, noise = (factors * score) @ right.T, (factors.square() * spread) @ right.square().T
         gain, variance = log_bayes_factor(pull[..., None], noise[..., None])
+        gain *= _support(factors, right) >= _LEAST_SUPPORT
+        # A rare level's dummy is nearly constant, so its product with a part of many weights could
+        # stand in for that part and pay for none of them.
+        for row, parent in enumerate(parents):
+            if not parent.inputs:
+                gain[row, [k for k, i in enumerate(self.tame) if i in self._dummies]] = 0.0
         cost = 2.0 + 3 * self._main_cost
         found: list[Group] = []
         for flat in best(gain.flatten(), cost, 4 * _NEW_PAIRS):
@@ -158,6 +216,8 @@ class Search:
     def _cascade(self, present: Sequence[Group]) -> list[Source]:
         """The fitted function, once it is more than one unit of named inputs, and its products."""
         products = [group for group in present if isinstance(group.key, Product)]
+        # A shape of a product of steps is that product again, at a lower cost.
+        products = [g for g in products if len(self.activations[g.unit][0, :200].unique()) > 4]
         products.sort(key=lambda group: -group.variance)
         sources = [
             Source(self._standardised([group]), group.key, group.inputs, _BENT_PRODUCT_COST)

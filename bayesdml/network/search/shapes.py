@@ -77,7 +77,7 @@ def propose_shapes(
             continue
         tries[row, column] = tries.get((row, column), 0) + 1
         if shape == "step":
-            unit = _step(activations, source, scores[row], spreads[row])
+            unit = best_step(activations, source, scores[row], spreads[row])
         else:
             table = curve_tables()[shape]
             unit = Unit("curves", (source,), table[at : at + 1] if shape == "kink" else table)
@@ -100,7 +100,7 @@ def _less_its_line(activations: Activations, unit: Unit, source: Unit) -> Unit:
     return Unit("mix", (unit, source), weights)
 
 
-def _step(activations: Activations, source: Unit, score: Tensor, spread: Tensor) -> Unit:
+def best_step(activations: Activations, source: Unit, score: Tensor, spread: Tensor) -> Unit:
     """A standardised step at the best threshold between two observed values."""
     values, order = activations[source][0].sort(stable=True)
     pull, noise = _step_statistics(score[order], spread[order])
