@@ -47,6 +47,8 @@ def _rows(name, study):
             **{m: _text(coverage, ".1%") for m, coverage in methods["coverage"].items()},
             # A test's estimate is 1 where it rejects.
             "rejected": _text(group["estimate"][group["method"] == "test"].mean(), ".1%"),
+            "figure": _text(group["estimate"][group["method"] == "figure"].mean(), ".3f"),
+            "width": _text(debiased["width"], ".4f"),
             "se/spread": _text(debiased["se_ratio"], ".2f"),
             "bias": _text(debiased["bias"], "+.4f"),
             "RMSE": _text(debiased["rmse"], ".4f"),

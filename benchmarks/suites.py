@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
+from benchmarks import curve_designs, thin_designs
 from benchmarks import target_designs as asked
 from benchmarks.designs import (
     DESIGNS,
@@ -57,6 +58,8 @@ SUITES = {
     "outside_tuning": Suite(_slopes(OUTSIDE_TUNING)),
     "outside_held_out": Suite(_slopes(OUTSIDE_HELD_OUT)),
     "families": Suite(_slopes(FAMILIES), replications=80),
+    "curves": Suite({name: Case(*case) for name, case in curve_designs.CASES.items()}),
+    "thin": Suite({name: Case(*case) for name, case in thin_designs.CASES.items()}),
     "targets": Suite(
         {
             "demand": Case(asked.demand, asked.DEMAND_TARGETS, asked.demand_bands),
