@@ -4,8 +4,20 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from bayesdml.core.assignment import learning_objective
 from bayesdml.core.problem import Problem
-from bayesdml.network import Activations, Architecture, Group, Network, deep_groups, train
+from bayesdml.network import (
+    Activations,
+    Architecture,
+    Group,
+    Network,
+    WeightedLoss,
+    deep_groups,
+    train,
+)
+
+# A collapse needs many ties, and makes their density over e⁴ times that of the starting fit.
+_TIED_SHARE, _COLLAPSE_GAIN = 0.1, 4.0
 
 
 def training_cap(n: int) -> int:
@@ -17,11 +29,35 @@ def fit_network(
     problem: Problem, rows: Tensor, architecture: Architecture | None
 ) -> tuple[Network, list[Group]]:
     """Train θ's network on the given rows alone."""
-    objective, inputs = problem.objective.take(rows), problem.inputs[:, rows]
+    objective, inputs = learning_objective(problem).take(rows), problem.inputs[:, rows]
     given = None
     if architecture is not None:
         given = deep_groups(architecture, objective, inputs, problem.wiring)
-    return train(objective, Activations(inputs), problem.wiring, given)
+    network, groups = train(objective, Activations(inputs), problem.wiring, given)
+    _refuse_collapse(problem, objective, network, inputs)
+    return network, groups
+
+
+def _refuse_collapse(
+    problem: Problem, objective: WeightedLoss, network: Network, inputs: Tensor
+) -> None:
+    """A heavy-tailed density can shrink onto a common value, and call all the others outliers."""
+    likelihood, rows = problem.likelihood, objective.rows
+    if likelihood.family.discrete or not likelihood.globals:
+        return
+    common = rows.outcome.mode().values
+    tied = rows.outcome == common
+    if not _TIED_SHARE < tied.double().mean() < 1:
+        return
+    start = objective.start().expand(len(tied), -1)
+    gain = likelihood.loss(start, rows) - likelihood.loss(network(inputs), rows)
+    if gain[tied].median() > _COLLAPSE_GAIN and gain[~tied].median() < 0:
+        raise ValueError(
+            f"'{problem.data.outcome}' is exactly {float(common):g} in "
+            f"{float(tied.double().mean()):.0%} of rows, so the scale of family "
+            f"'{likelihood.family.name}' shrinks to nothing around that value. Use 'normal' or "
+            "'poisson', which need only the mean to be right, or 'tobit' for a mass at zero."
+        )
 
 
 def training_rows(problem: Problem, among: np.ndarray, rng: np.random.Generator) -> Tensor:

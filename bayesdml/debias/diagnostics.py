@@ -10,18 +10,33 @@ from torch import Tensor
 
 from bayesdml._util.display import Displayed, Page
 from bayesdml._util.runtime import frozen
+from bayesdml.core.assignment import assignment
 from bayesdml.core.problem import Problem
-from bayesdml.debias.overlap import WIDEN_SHARE
+from bayesdml.debias.overlap import WIDEN_SHARE, dispersion
 from bayesdml.debias.sampling import contributions
 from bayesdml.estimand import Estimand
+from bayesdml.network.factorise import cholesky
 from bayesdml.nuisance import Nuisances
 
 _REGULARISED_SHARE = 0.05
 _LARGE_CORRECTION = 2.0
 _LARGE_INFLUENCE = 0.5
 _LISTED_ROWS = 5
+# Noise passes it in about one fit of a thousand, over all the kernels tried.
+_SHARED_Z = 3.5
+# In log likelihood over all rows: what a few units kept by chance cost a correct model.
+_NEGLIGIBLE_LOSS = 5.0
 
-Check = Literal["regularised", "overlap", "correction", "influence", "held_out_loss", "feasibility"]
+Check = Literal[
+    "regularised",
+    "overlap",
+    "correction",
+    "shared",
+    "grouped",
+    "influence",
+    "held_out_loss",
+    "feasibility",
+]
 
 
 @dataclass(frozen=True)
@@ -55,6 +70,8 @@ class Diagnostics(Displayed):
         correction: Debiased less plug-in estimate per term, in standard errors.
         influential: The rows that move an estimate most.
         loss_gain, loss_gain_se: How much lower the mean held-out loss is than a constant θ's.
+        shared_confounding: The z-statistic for confounding that both networks miss, before its
+            correction; 0 where no kernel found enough to act on.
         learnt_curvature: Λ⁻¹ was corrected from the observed Hessians.
     """
 
@@ -68,6 +85,7 @@ class Diagnostics(Displayed):
     influential: tuple[InfluentialRow, ...]
     loss_gain: float
     loss_gain_se: float
+    shared_confounding: float
     learnt_curvature: bool
     findings: tuple[Finding, ...]
 
@@ -81,6 +99,8 @@ class Diagnostics(Displayed):
             ("regularised", "share of rows with Λ floored", self.share_regularised),
             ("overlap", "share of the target left uncorrected", self.share_uncorrected),
             ("correction", "largest, in standard errors", np.abs(self.correction).max()),
+            ("shared", "z for confounding that both miss", self.shared_confounding),
+            ("grouped", "treatment assigned by group", float("grouped" in self.fired)),
             ("influence", "largest row, in standard errors", abs(self.influential[0].shift)),
             ("held_out_loss", "gain over a constant θ", self.loss_gain),
             ("feasibility", "estimate out of range", float("feasibility" in self.fired)),
@@ -121,6 +141,9 @@ def diagnose(
     )
     gain = float(problem.weights @ split.loss_gain / problem.n)
     gain_se = float(contributions(problem, split.loss_gain[:, None]).norm())
+    shared = 0.0 if split.shared is None else split.shared.statistic
+    found = None if curvature is None else assignment(problem.data)
+    groups = () if found is None else found.columns
     low, high = estimand.bounds
     worst = influential[0]
 
@@ -144,6 +167,19 @@ def diagnose(
             "network alone is biased here. Check that it is stable with repeats=5.",
         ),
         (
+            "shared",
+            shared > _SHARED_Z,
+            f"θ's network and the treatment's miss the same structure (z = {shared:.1f}). "
+            "The debiased and corrected estimates allow for it, and their intervals are widened "
+            "for what may be left. Features that describe it would narrow them.",
+        ),
+        (
+            "grouped",
+            bool(groups),
+            f"The treatment goes by groups of {' and '.join(groups)}. If it was assigned "
+            "to whole groups, pass those as cluster=; these intervals take rows as independent.",
+        ),
+        (
             "influence",
             abs(worst.shift) > _LARGE_INFLUENCE,
             f"Row {worst.row} alone moves '{worst.term}' by {worst.shift:+.1f} standard errors. "
@@ -151,7 +187,8 @@ def diagnose(
         ),
         (
             "held_out_loss",
-            gain < -2 * gain_se,
+            gain < -2 * gain_se
+            and -gain * problem.n > _NEGLIGIBLE_LOSS * dispersion(problem, split),
             "The network predicts held-out rows worse than constant coefficients do. Check the "
             "family, and consider constant coefficients with the covariates as regressors.",
         ),
@@ -172,6 +209,7 @@ def diagnose(
         influential,
         gain,
         gain_se,
+        shared,
         curvature is not None and curvature.learnt,
         tuple(Finding(check, message) for check, fires, message in candidates if fires),
     )
@@ -186,17 +224,10 @@ def _propensities(
         return None, None
     raw = used = law.chances.T
     size = law.centres.shape[-1] + 1
-    floored = (curvature.eigenvalues[:, 0] < curvature.floor).nonzero()[:, 0]
     if problem.wiring.varying == list(range(size)) and any(problem.likelihood.intercept_of):
-        design = torch.nn.functional.pad(law.centres[:, floored], (1, 0), value=1.0).permute(
-            1, 2, 0
-        )
-        inverse = curvature.inverse[floored]
-        built = curvature.raw[floored]
+        design = torch.nn.functional.pad(law.centres, (1, 0), value=1.0).permute(1, 2, 0)
         # A ridge far below the floor keeps a chance of exactly 0 from being singular.
-        built = built + 1e-12 * torch.linalg.inv(inverse)
-        ratio = (design * torch.linalg.solve(built, design)).sum(1) / (
-            design * (inverse @ design)
-        ).sum(1)
-        used = raw.index_copy(0, floored, raw[floored] * ratio)
+        typical = torch.cholesky_inverse(cholesky(curvature.whitener.T @ curvature.whitener))
+        built = torch.cholesky_solve(design, cholesky(curvature.raw + 1e-14 * typical))
+        used = raw * (design * built).sum(1) / (design * (curvature.inverse @ design)).sum(1)
     return frozen(raw), frozen(used)

@@ -17,6 +17,7 @@ from bayesdml._util.runtime import chunks
 from bayesdml.core.problem import Problem
 from bayesdml.estimand import Estimand, State
 from bayesdml.nuisance import Nuisances
+from bayesdml.nuisance.curvature import Curvature
 from bayesdml.nuisance.remainder import moment_bias
 
 
@@ -26,6 +27,8 @@ class Influence:
 
     `uncorrected` (n, M) is the part of H_θ that the floor on Λ leaves without a correction, and
     `exposure` (n, M) the whole of it, both as lengths in units of one typical row's information.
+    `drift` (M,) is how much of the mean comes from slopes that differ there from other rows'.
+    `shared_shift` (M,) is how far the correction for shared confounding moved ψ's weighted mean.
     """
 
     plug_in: Tensor
@@ -33,6 +36,8 @@ class Influence:
     psi: Tensor
     uncorrected: Tensor
     exposure: Tensor
+    drift: Tensor
+    shared_shift: Tensor
 
 
 def influence(problem: Problem, split: Nuisances, estimand: Estimand) -> Influence:
@@ -41,10 +46,12 @@ def influence(problem: Problem, split: Nuisances, estimand: Estimand) -> Influen
     plug_in, representer = _moments_and_gradients(problem, split, estimand)
     if (count := int((~(plug_in + representer.sum(1)).isfinite()).any(1).sum())) > 0:
         raise ValueError(f"Target '{estimand.name}' is not finite on {count} rows of this fit.")
-    share = problem.weights / problem.n
+    share, shared = problem.weights / problem.n, split.shared
+    # Until it is solved for below, `representer` holds H's gradient.
+    moved = None if shared is None else (shared.error[:, None] @ representer)[:, 0]
     pull = torch.tensordot(share, representer[:, constant], 1)
     uncorrected, exposure = torch.zeros_like(plug_in), torch.zeros_like(plug_in)
-    curvature = split.curvature
+    drift, curvature = plug_in.new_zeros(plug_in.shape[1]), split.curvature
     parts = list(chunks(problem.n, representer[0].numel()))
     if curvature is not None:
         for part in parts:
@@ -52,6 +59,7 @@ def influence(problem: Problem, split: Nuisances, estimand: Estimand) -> Influen
             pull -= weighted.flatten(0, 1).T @ representer[part, varying].flatten(0, 1)
     on_constants = split.constant_inverse @ pull
     if curvature is not None:
+        unusual = _unusual_slopes(problem, split.phi, curvature) * share[:, None]
         for part in parts:
             gradient = representer[part, varying]
             solved = curvature.inverse[part] @ gradient
@@ -60,6 +68,7 @@ def influence(problem: Problem, split: Nuisances, estimand: Estimand) -> Influen
             floored = curvature.eigenvalues[part, 0] < curvature.floor
             left = gradient[floored] - curvature.raw[part][floored] @ solved[floored]
             uncorrected[part][floored] = _length(curvature.whitener @ left)
+            drift += unusual[part][floored].flatten() @ left.flatten(0, 1)
     representer[:, constant] = on_constants
     representer[:, list(problem.wiring.fixed)] = 0.0
     moments, score = plug_in, split.score
@@ -67,7 +76,19 @@ def influence(problem: Problem, split: Nuisances, estimand: Estimand) -> Influen
         moments = moments - moment_bias(problem, split.phi, split.remainder, estimand, plug_in)
         score = score - split.remainder.score_bias
     psi = moments - (score[:, None] @ representer)[:, 0]
-    return Influence(plug_in, representer, psi, uncorrected, exposure)
+    shift = psi.new_zeros(psi.shape[1])
+    if shared is not None and moved is not None:
+        change = (shared.score_shift[:, None] @ representer)[:, 0] - moved
+        psi, shift = psi + change, share @ change
+    return Influence(plug_in, representer, psi, uncorrected, exposure, drift, shift)
+
+
+def _unusual_slopes(problem: Problem, phi: Tensor, curvature: Curvature) -> Tensor:
+    """The varying slopes less their mean over the rows with overlap, and 0 for the rest: (n, V)."""
+    varying = problem.wiring.varying
+    weights = problem.weights * (curvature.eigenvalues[:, 0] >= curvature.floor)
+    centred = phi[:, varying] - weights @ phi[:, varying] / weights.sum().clamp(min=1e-150)
+    return centred * phi.new_tensor([p in problem.likelihood.slopes for p in varying])
 
 
 def _length(vectors: Tensor) -> Tensor:

@@ -7,21 +7,29 @@ from bayesdml.core.problem import Problem
 from bayesdml.nuisance.curvature import Curvature
 
 
-def profiled_information(problem: Problem, curvature: Curvature, hessian: Tensor) -> Tensor:
-    """The constants' information (C, C), along the path on which θ(x) adapts to each of them."""
-    wiring = problem.wiring
-    path = hessian.new_zeros(*hessian.shape[:2], len(wiring.constant))
-    path[:, wiring.varying] = -curvature.coupling
-    path[:, wiring.constant] = torch.eye(len(wiring.constant)).to(hessian)
-    weighted = (path * problem.weights[:, None, None]).flatten(0, 1)
-    return weighted.T @ (hessian @ path).flatten(0, 1) / problem.n
+def profiled_information(
+    problem: Problem, curvature: Curvature, hessian: Tensor, mean_hessian: Tensor
+) -> Tensor:
+    """The constants' information (C, C), along the path on which θ(x) adapts to each of them.
+
+    `hessian` holds the varying parameters' rows (n, V, P), and `mean_hessian` is (P, P).
+    """
+    varying, constant, coupling = (
+        problem.wiring.varying,
+        problem.wiring.constant,
+        curvature.coupling,
+    )
+    weighted = (coupling * problem.weights[:, None, None] / problem.n).flatten(0, 1)
+    across = weighted.T @ hessian[..., constant].flatten(0, 1)
+    along = weighted.T @ (hessian[..., varying] @ coupling).flatten(0, 1)
+    return mean_hessian[constant][:, constant] - across - across.T + along
 
 
 def invert_information(problem: Problem, information: Tensor) -> Tensor:
     """The inverse. A global that the data leave open is held where it is; θ may not be."""
     free, likelihood = problem.wiring.constant, problem.likelihood
     scale = information.diagonal().abs().clamp(min=1e-300).rsqrt()
-    scaled = information * scale * scale[:, None]
+    scaled = (information * scale * scale[:, None]).nan_to_num(0.0, 0.0, 0.0)
 
     def definite(among: list[int]) -> bool:
         return not among or bool(torch.linalg.eigvalsh(scaled[among][:, among])[0] > 1e-11)

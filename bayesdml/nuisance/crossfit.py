@@ -9,9 +9,12 @@ import torch
 from torch import Tensor
 
 from bayesdml._util.runtime import chunks
+from bayesdml.core.assignment import learning_objective
 from bayesdml.core.problem import Problem
 from bayesdml.core.training import training_rows
-from bayesdml.network import Activations, train
+from bayesdml.network import Activations, Group, expand, train
+from bayesdml.network.factorise import cholesky
+from bayesdml.nuisance.censoring import learn_follow_up
 from bayesdml.nuisance.constants import invert_information, profiled_information
 from bayesdml.nuisance.curvature import Curvature, expected_hessians, regularise
 from bayesdml.nuisance.direct import Trust, correct
@@ -19,16 +22,18 @@ from bayesdml.nuisance.folds import Fold, assign_folds
 from bayesdml.nuisance.law import TreatmentLaw
 from bayesdml.nuisance.learners import KnownLaw, LawLearner, ThetaLearner
 from bayesdml.nuisance.remainder import draw_error, estimate_remainder
+from bayesdml.nuisance.shared import shared_error
 from bayesdml.nuisance.values import Nuisances, row_scores
 
 
 @dataclass(frozen=True)
 class _OutOfFold:
-    """φ (n, P) from the fold's own learner and from the next fold's, and the treatment's law."""
+    """φ (n, P) from the fold's own learner and from the next fold's, T's law, and θ's units."""
 
     phi: Tensor
     neighbour: Tensor
     law: TreatmentLaw
+    grown: list[Sequence[Group]]
 
 
 @dataclass(frozen=True)
@@ -47,16 +52,25 @@ class CrossFitting:
         torch.default_generator.manual_seed(seed)
         labels, folds = self._deal(rng)
         found = self._predict(folds, advance)
-        loss, hessian = _loss_and_hessians(problem, found.phi)
+        loss, hessian, mean_hessian = _loss_and_hessians(problem, found.phi)
         score = row_scores(problem, found.phi)
-        curvature, trust = self._curvature(found, hessian, folds, seed)
-        inverse = invert_information(problem, profiled_information(problem, curvature, hessian))
+        follow_up = learn_follow_up(problem)
+        expected = expected_hessians(problem, found.phi, found.law, seed, follow_up)
+        curvature, trust = self._curvature(found.law, expected, hessian, folds)
+        information = profiled_information(problem, curvature, hessian, mean_hessian)
+        inverse = invert_information(problem, information)
         remainder = None
         if trust == "exact":
             error = draw_error(problem, found.phi - found.neighbour, curvature, self.folds)
-            remainder = estimate_remainder(problem, found.phi, error, score, seed)
-        gain = _constant_loss(problem, rng) - loss
-        return Nuisances(labels, found.phi, score, found.law, curvature, inverse, gain, remainder)
+            remainder = estimate_remainder(problem, found.phi, error, score, seed, follow_up)
+        gain = _constant_loss(problem, folds) - loss
+        shared = None
+        if not isinstance(self.treatment, KnownLaw):
+            cluster = learning_objective(problem).cluster
+            shared = shared_error(problem, score, hessian, curvature, found.grown, cluster, rng)
+        return Nuisances(
+            labels, found.phi, score, found.law, curvature, inverse, gain, remainder, shared
+        )
 
     def _deal(self, rng: np.random.Generator) -> tuple[Tensor, list[Fold]]:
         problem = self.problem
@@ -73,30 +87,30 @@ class CrossFitting:
 
     def _predict(self, folds: Sequence[Fold], advance: Callable[[], object] | None) -> _OutOfFold:
         phi = self.problem.weights.new_empty(self.problem.n, len(self.problem.likelihood.names))
-        neighbour, pieces = torch.empty_like(phi), []
+        neighbour, pieces, grown = torch.empty_like(phi), [], []
         for k, fold in enumerate(folds):
             model = self.theta.learn(fold.theta_rows)
             for values, rows in (phi, fold.held), (neighbour, folds[k - 1].held):
                 values[rows] = model.predict(rows)
+            grown.append(model.groups)
             pieces.append(self.treatment.learn(fold, model))
             if advance:
                 advance()
-        return _OutOfFold(phi, neighbour, self.treatment.assemble(folds, pieces))
+        return _OutOfFold(phi, neighbour, self.treatment.assemble(folds, pieces), grown)
 
     def _curvature(
-        self, found: _OutOfFold, hessian: Tensor, folds: Sequence[Fold], seed: int
+        self, law: TreatmentLaw, expected: Tensor | None, hessian: Tensor, folds: Sequence[Fold]
     ) -> tuple[Curvature, Trust]:
         """Λ from the treatment's law, or else from the mean Hessian, checked against the rows'."""
         problem, likelihood = self.problem, self.problem.likelihood
-        expected = expected_hessians(problem, found.phi, found.law, seed)
         trust: Trust = "rough" if likelihood.quasi and not likelihood.family.mean_only else "exact"
         if expected is None:
-            typical = hessian.mean(0)[problem.wiring.varying]
-            expected, trust = typical.expand(problem.n, -1, -1), "none"
-        curvature = regularise(problem, expected)
+            expected, trust = hessian.mean(0).expand(problem.n, -1, -1), "none"
+        known = isinstance(self.treatment, KnownLaw)
+        curvature = regularise(problem, expected, None if known or trust != "exact" else hessian)
         # With a mean model, the chances of discrete or known treatments are all that Λ depends on.
         mean_model = likelihood.family.mean_only and problem.rows.censored is None
-        if mean_model and (isinstance(self.treatment, KnownLaw) or found.law.discrete):
+        if mean_model and (known or law.discrete):
             return curvature, trust
         return correct(problem, curvature, hessian, folds, trust), trust
 
@@ -113,23 +127,39 @@ def constant_nuisances(problem: Problem, estimate: Tensor) -> Nuisances:
     return Nuisances(zeros.long(), phi, row_scores(problem, phi), None, None, inverse, zeros)
 
 
-def _constant_loss(problem: Problem, rng: np.random.Generator) -> Tensor:
-    """Each row's loss under a constant φ, which fitting in sample flatters by very little."""
-    rows = training_rows(problem, np.ones(problem.n, dtype=bool), rng)
+def _constant_loss(problem: Problem, folds: Sequence[Fold]) -> Tensor:
+    """Each row's loss under a constant φ from its fold's training rows.
+
+    The first fold's fit is moved to each other's by a Newton step.
+    """
+    rows = folds[0].theta_rows
     flat = replace(problem.wiring, allowed=((),) * len(problem.wiring.allowed))
     rival, _ = train(problem.objective.take(rows), Activations(problem.inputs[:0, rows]), flat)
-    return problem.likelihood.loss(rival.weights.expand(problem.n, -1), problem.rows)
+    free, phi = problem.wiring.constant + problem.wiring.varying, rival.weights.repeat(problem.n, 1)
+    for fold in folds[1:]:
+        used = fold.theta_rows
+        here = expand(problem.objective.take(used), rival.weights.expand(len(used), -1), False)
+        root = cholesky(here.curvature[0, free][:, free])
+        step = torch.cholesky_solve(here.score.sum(0)[free, None], root)[:, 0]
+        phi[fold.held[:, None], free] -= step
+    return problem.likelihood.loss(phi, problem.rows)
 
 
-def _loss_and_hessians(problem: Problem, phi: Tensor) -> tuple[Tensor, Tensor]:
-    parts = [
-        problem.likelihood.derivatives(phi[part], problem.rows.take(part))
-        for part in chunks(problem.n, phi.shape[1] ** 2)
-    ]
-    loss, score, hessian = (torch.cat(each) for each in zip(*parts, strict=True))
-    if (count := int((~(loss + score.sum(1)).isfinite()).sum())) > 0:
+def _loss_and_hessians(problem: Problem, phi: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Each row's loss (n,), its Hessian's varying rows (n, V, P), and the mean Hessian (P, P)."""
+    size, varying = phi.shape[1], problem.wiring.varying
+    loss, mean, count = phi.new_empty(problem.n), phi.new_zeros(size, size), 0
+    hessians = phi.new_empty(problem.n, len(varying), size)
+    for part in chunks(problem.n, size**2):
+        loss[part], score, whole = problem.likelihood.derivatives(
+            phi[part], problem.rows.take(part)
+        )
+        hessians[part] = whole[:, varying]
+        mean += torch.tensordot(problem.weights[part], whole, 1) / problem.n
+        count += int((~(loss[part] + score.sum(1)).isfinite()).sum())
+    if count:
         raise ValueError(
             f"The loss is not finite on {count} held-out rows. Look for extreme values of "
             f"'{problem.data.outcome}' or of the treatments, and transform them."
         )
-    return loss, hessian
+    return loss, hessians, mean

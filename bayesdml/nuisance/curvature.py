@@ -9,7 +9,15 @@ from torch import Tensor
 
 from bayesdml._util.runtime import chunks, make_contiguous
 from bayesdml.core.problem import Problem
+from bayesdml.nuisance.censoring import FollowUp, Information
 from bayesdml.nuisance.law import TreatmentLaw
+
+# A calibrated floor is at most this share of a typical row's information.
+_HIGHEST_FLOOR = 0.5
+# Rows with this share of it have plenty, at any sample size.
+_PLAIN_OVERLAP = 0.25
+# It has to lower the held-out Riesz loss, and so ψ's variance, by this share.
+_WORTHWHILE = 0.03
 
 
 @dataclass(frozen=True)
@@ -48,27 +56,30 @@ def _floor(n: int) -> float:
     return 1 / math.sqrt(n)
 
 
-def expected_hessians(problem: Problem, phi: Tensor, law: TreatmentLaw, seed: int) -> Tensor | None:
+def expected_hessians(
+    problem: Problem, phi: Tensor, law: TreatmentLaw, seed: int, follow_up: FollowUp | None = None
+) -> Tensor | None:
     """The Fisher information averaged over T's law, varying rows only: (n, V, P).
 
     None for a loss whose Hessian depends on y, which has no law to be averaged over.
     """
     likelihood, rows, varying = problem.likelihood, problem.rows, problem.wiring.varying
-    residuals = likelihood.residuals(phi, rows)
+    informed = Information(problem, seed, follow_up, likelihood.residuals(phi, rows))
     parts = []
     for part in chunks(problem.n, law.size * phi.shape[1] ** 2 // 2):
         nodes, mass = law.nodes(rows, part)
-        information = likelihood.information(phi[part], nodes, seed, rows, residuals)
+        information = informed(phi[part], nodes, part)
         if information is None:
             return None
         parts.append((information[..., varying, :] * mass[..., None, None]).sum(0))
     return torch.cat(parts)
 
 
-def regularise(problem: Problem, expected: Tensor) -> Curvature:
+def regularise(problem: Problem, expected: Tensor, observed: Tensor | None = None) -> Curvature:
     """Invert Λ with its eigenvalues floored at 1/√n of a typical row's.
 
-    The floor is free of T's units and vanishes with n, as does the bias that it leaves.
+    The floor is free of T's units and vanishes with n, as does the bias that it leaves. The
+    `observed` Hessians, (n, V, P) like the `expected` ones, may raise it.
     """
     wiring = problem.wiring
     raw = expected[:, :, wiring.varying]
@@ -85,8 +96,34 @@ def regularise(problem: Problem, expected: Tensor) -> Curvature:
         typical = (raw * (cap / size.clamp(min=cap))[:, None, None]).mean(0)
     values, vectors = torch.linalg.eigh(whitener @ raw @ whitener.T)
     axes = whitener.T @ vectors
-    inverse = axes / values.clamp(min=_floor(problem.n))[:, None] @ axes.mT
+    floor = _floor(problem.n)
+    if observed is not None:
+        seen = (axes * (observed[..., wiring.varying] @ axes)).sum(1)
+        floor = _calibrated_floor(values, seen, problem.weights, floor)
+        if floor > max(_PLAIN_OVERLAP, _floor(problem.n)):
+            # The small eigenvalues were the treatment model's mistake, and no lack of overlap.
+            back = torch.linalg.inv_ex(whitener).inverse @ vectors
+            raw = raw + back * (floor - values).relu()[:, None] @ back.mT
+    inverse = axes / values.clamp(min=floor)[:, None] @ axes.mT
     return Curvature(raw, inverse, whitener, inverse @ expected[:, :, wiring.constant])
+
+
+def _calibrated_floor(values: Tensor, seen: Tensor, weights: Tensor, least: float) -> float:
+    """The floor at which held-out rows bear out the smallest eigenvalues (n, V).
+
+    `seen` is the observed curvature h along each eigenvector. The Riesz loss h/2λ² − 1/λ is least
+    where the floor is the mean of h below it. For a 0/1 treatment, no row then weighs more than
+    the rows like it that it stands for, as in the lowest step of an isotonic calibration.
+    """
+
+    def loss(floor: float) -> float:
+        used = values.clamp(min=floor)
+        return float(weights @ (seen / (2 * used.square()) - 1 / used).sum(1))
+
+    steps = max(int(2 * math.log2(_HIGHEST_FLOOR / least)), 0)
+    losses = {floor: loss(floor) for floor in (least * 2 ** (k / 2) for k in range(steps + 1))}
+    best = min(losses, key=losses.__getitem__)
+    return best if losses[least] - losses[best] > _WORTHWHILE * abs(losses[best]) else least
 
 
 def _whitener(matrix: Tensor, names: str) -> Tensor:

@@ -16,6 +16,7 @@ from torch import Tensor
 from bayesdml._util.runtime import chunks
 from bayesdml.core.problem import Problem
 from bayesdml.network import Activations, Wiring, train
+from bayesdml.network.factorise import cholesky
 from bayesdml.nuisance.curvature import Curvature
 from bayesdml.nuisance.folds import Fold
 
@@ -71,7 +72,7 @@ def correct(
     """The curvature, corrected if held-out rows prefer it.
 
     Args:
-        observed: Each row's Hessian, (n, P, P).
+        observed: The varying parameters' rows of each Hessian, (n, V, P).
         trust: How far the built Λ can be believed.
     """
     weights, varying = problem.weights, problem.wiring.varying
@@ -80,14 +81,14 @@ def correct(
         return curvature
     excess = observed.new_empty(problem.n, size, size)
     for part in chunks(problem.n, size**2):
-        root = torch.linalg.cholesky(curvature.inverse[part])
-        own = observed[part][:, varying][..., varying]
+        root = cholesky(curvature.inverse[part])
+        own = observed[part][..., varying]
         # Floored rows differ from their Hessians by design, and the correction must not undo that.
         excess[part] = root.mT @ (own - curvature.raw[part]) @ root
     if trust == "exact" and not _misfits(problem, excess.flatten(1)):
         return curvature
 
-    root, identity = torch.linalg.cholesky(curvature.inverse), torch.eye(size).to(observed)
+    root, identity = cholesky(curvature.inverse), torch.eye(size).to(observed)
     whitened = excess.add_(identity)
     inputs = problem.inputs
     wiring = Wiring(
@@ -99,7 +100,7 @@ def correct(
         activations = Activations(inputs[:, used])
         for k in range(size):
             objective = _RieszLoss(whitened, weights, problem.cluster, k).take(used)
-            network, _ = train(objective, activations, wiring)
+            network, _ = train(objective, activations, wiring, thorough=False)
             # This loss has no minimum where rows are too few to span Λ, so the tails run away.
             seen = network(activations.inputs).quantile(weights.new_tensor([_TAIL, 1 - _TAIL]), 0)
             learnt[held, :, k] = network(inputs[:, held]).clamp(*seen)

@@ -3,12 +3,13 @@
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 from torch import Tensor
 
 from bayesdml.data import Dataset
 
-# Each combination of two-valued treatments costs a logit in every fold.
-_MAX_CELLS = 16
+# Each combination of discrete treatments costs a logit in every fold, which needs a few rows.
+_MAX_CELLS, _LEAST_CELL_ROWS = 16, 10
 
 
 @dataclass(frozen=True)
@@ -30,22 +31,21 @@ def default_repeats(n: int) -> int:
     return 3 if n < 1_000 else 2 if n < 2_000 else 1
 
 
-def discrete_columns(data: Dataset) -> tuple[list[int], np.ndarray]:
-    """The two-valued treatment columns, and each row's combination of them as a code.
+def discrete_columns(data: Dataset, most_values: int = 2) -> tuple[list[int], np.ndarray]:
+    """The treatment columns with few values, and each row's combination of them as a code.
 
     Columns are taken in order for as long as their combinations stay few and well filled.
     """
     columns: list[int] = []
     cell = np.zeros(len(data.t), dtype=np.int64)
-    if data.t.ndim == 2:
-        for j, values in enumerate(data.t.T):
-            high = values == values.max()
-            if (high | (values == values.min())).all():
-                _, finer, counts = np.unique(
-                    2 * cell + high, return_inverse=True, return_counts=True
-                )
-                if not columns or (len(counts) <= _MAX_CELLS and counts.min() >= 10):
-                    columns, cell = [*columns, j], finer
+    for j, values in enumerate(data.t.T if data.t.ndim == 2 else ()):
+        levels = pd.unique(values)
+        if len(levels) <= most_values:
+            joint = most_values * cell + np.searchsorted(np.sort(levels), values)
+            _, finer, counts = np.unique(joint, return_inverse=True, return_counts=True)
+            filled = len(counts) <= _MAX_CELLS and counts.min() >= _LEAST_CELL_ROWS
+            if filled or (not columns and len(levels) <= 2):
+                columns, cell = [*columns, j], finer
     return columns, cell
 
 

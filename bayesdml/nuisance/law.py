@@ -12,6 +12,7 @@ from torch.distributions import Distribution
 from bayesdml._util.runtime import make_contiguous
 from bayesdml.core.problem import Problem
 from bayesdml.families import Rows
+from bayesdml.nuisance.stated import check_stated
 
 _SCALAR_NODES = 7
 _SIMULATED = 100_000
@@ -117,6 +118,15 @@ def _gauss_quadrature(values: Tensor, mass: Tensor) -> tuple[Tensor, Tensor]:
 
 def known_law(treatment: Any, problem: Problem) -> TreatmentLaw:
     """The law that the user states with `treatment=`; see `bayesdml.fit` for its forms."""
+    law = _read_law(treatment, problem)
+    mean = (law.chances[..., None] * law.centres).sum(0)
+    between = (law.chances[..., None] * (law.centres - mean).square()).sum(0)
+    within = law.scale.square() * (law.masses @ law.residuals.square())
+    check_stated(problem, mean, between + within, law.discrete)
+    return law
+
+
+def _read_law(treatment: Any, problem: Problem) -> TreatmentLaw:
     data, t = problem.data, problem.rows.t
     if t.ndim != 2:
         raise ValueError("treatment= is not available for choice models; leave it out.")

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol, TypeVar
 
+import torch
 from torch import Tensor
 
 from bayesdml.core.problem import Problem
@@ -13,6 +14,12 @@ from bayesdml.nuisance.folds import Fold
 from bayesdml.nuisance.law import TreatmentLaw
 
 Piece = TypeVar("Piece")
+
+# A slope's far tails begin as far beyond these quantiles as those are apart.
+_TAIL = 0.01
+# They stay if their gain in fit is this many times its own root sum of squares, which takes at
+# least six rows.
+_TAIL_Z = 2.4
 
 
 class ThetaModel(Protocol):
@@ -48,7 +55,26 @@ class NetworkTheta:
     def learn(self, rows: Tensor) -> ThetaModel:
         network, groups = fit_network(self.problem, rows, self.architecture)
         inputs = self.problem.inputs
-        return _BoundedNetwork(network, groups, inputs, *network(inputs[:, rows]).aminmax(dim=0))
+        return _BoundedNetwork(
+            network, groups, inputs, *self._bounds(network(inputs[:, rows]), rows)
+        )
+
+    def _bounds(self, phi: Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:
+        """The range of the fitted φ, less any far tail of a slope that only a few rows ask for."""
+        objective, (lowest, highest) = self.problem.objective.take(rows), phi.aminmax(dim=0)
+        for p in set(self.problem.wiring.varying) & set(self.problem.likelihood.slopes):
+            low, high = phi[:, p].quantile(phi.new_tensor([_TAIL, 1 - _TAIL]))
+            fence = (
+                torch.maximum(2 * low - high, lowest[p]),
+                torch.minimum(2 * high - low, highest[p]),
+            )
+            if fence[0] > lowest[p] or fence[1] < highest[p]:
+                fenced = phi.clone()
+                fenced[:, p].clamp_(*fence)
+                gain = objective.loss(fenced) - objective.loss(phi)
+                if gain.sum() < _TAIL_Z * gain.norm():
+                    lowest[p], highest[p] = fence
+        return lowest, highest
 
 
 @dataclass(frozen=True)

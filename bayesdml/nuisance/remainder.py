@@ -14,6 +14,7 @@ from torch import Tensor
 from bayesdml._util.runtime import chunks
 from bayesdml.core.problem import Problem
 from bayesdml.estimand import Estimand, State
+from bayesdml.nuisance.censoring import FollowUp, Information
 from bayesdml.nuisance.curvature import Curvature
 
 # Derivatives along e are central differences over this share of it.
@@ -41,13 +42,18 @@ def draw_error(problem: Problem, gap: Tensor, curvature: Curvature, folds: int) 
 
 
 def estimate_remainder(
-    problem: Problem, phi: Tensor, error: Tensor, score: Tensor, seed: int
+    problem: Problem,
+    phi: Tensor,
+    error: Tensor,
+    score: Tensor,
+    seed: int,
+    follow_up: FollowUp | None = None,
 ) -> Remainder:
     """From each row's out-of-fold φ, its error and its score, all (n, P)."""
     likelihood, bias = problem.likelihood, torch.empty_like(phi)
     for part in chunks(problem.n, 2 * phi.shape[1] ** 2):
         rows, around = problem.rows.take(part), _either_side(phi[part], error[part])
-        information = likelihood.information(around, rows, seed, problem.rows)
+        information = Information(problem, seed, follow_up)(around, rows, part)
         assert information is not None
         slope = (information[0] - information[1]) / (2 * _STEP)
         bend = (likelihood.score(around, rows).mean(0) - score[part]) / _STEP**2

@@ -1,12 +1,9 @@
 """Learn the law of T given X on one fold's training rows.
 
 Discrete columns get a chain of logits; each other column a mean, given the discrete ones, and a
-variance. The models undersmooth on purpose. The estimate's bias is the product of this model's
-error and θ's, so whatever θ's network uses is kept here under a light penalty (the double
-selection of Belloni, Chernozhukov and Hansen 2014).
+variance. The models undersmooth on purpose, by the units in `kept.py`.
 """
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -14,29 +11,27 @@ import torch
 from torch import Tensor
 
 from bayesdml import families
+from bayesdml.core.assignment import learning_objective
 from bayesdml.core.problem import Problem
 from bayesdml.families import Rows
 from bayesdml.network import (
     Activations,
     Group,
     Network,
-    Shared,
     Wiring,
-    curve_group,
     fit_inputs,
-    input_unit,
     train,
 )
 from bayesdml.nuisance.folds import Fold, discrete_columns
+from bayesdml.nuisance.kept import Covariates
 from bayesdml.nuisance.law import TreatmentLaw, even_nodes, residual_nodes
 from bayesdml.nuisance.learners import ThetaModel
 
-# Least prior variances of a weight, in log odds or in the treatment's residual spread.
-_SHARED_VARIANCE, _LINEAR_VARIANCE = 0.01, 0.005
-_MAX_CURVES = 10
 _MAX_VARIANCE_MODELS = 4
 # A step in T then misplaces at most 2% of a row's mass.
 _CURVE_NODES = 25
+# Up to this many values, a curved effect gives each its own level.
+_FEW_VALUES = 6
 
 
 @dataclass(frozen=True)
@@ -48,33 +43,38 @@ class Prediction:
     scale: Tensor
 
 
+def law_covariates(problem: Problem) -> Covariates:
+    """Λ is taken at each row's own exposure, so T's law must be conditional on that too."""
+    inputs, curved, heavy = problem.inputs, problem.wiring.curved, problem.wiring.heavy
+    for extra in problem.data.offset, problem.data.trials:
+        if extra is not None and extra.max() > extra.min():
+            mapped = fit_inputs(extra[:, None])
+            inputs = torch.cat([inputs, mapped(extra[:, None], problem.device)])
+            curved, heavy = curved + mapped.curved, heavy + mapped.heavy
+    return Covariates(inputs, curved, heavy)
+
+
 class NetworkLaw:
     """What all folds share: the treatment's cells, and the inputs to condition on."""
 
     def __init__(self, problem: Problem, curved: bool = False) -> None:
         self.problem, self.curved_effect = problem, curved
+        self.objective = learning_objective(problem)
         self.t = problem.rows.t.flatten(1)
-        self.discrete, cell = discrete_columns(problem.data)
+        self.discrete, cell = discrete_columns(problem.data, _FEW_VALUES if curved else 2)
         self.cell = torch.tensor(cell, device=problem.device)
         members = [(self.cell == c).nonzero()[0, 0] for c in range(cell.max() + 1)]
         self.levels = self.t[torch.stack(members)]
         moving = (self.t.amax(0) > self.t.amin(0)).tolist()
         self.continuous = [j for j, moves in enumerate(moving) if moves and j not in self.discrete]
 
-        self.inputs, wiring = problem.inputs, problem.wiring
-        self.curved, self.heavy = wiring.curved, wiring.heavy
-        # Λ is taken at each row's own exposure, so T's law must be conditional on it too.
-        for extra in problem.data.offset, problem.data.trials:
-            if extra is not None and extra.max() > extra.min():
-                mapped = fit_inputs(extra[:, None])
-                self.inputs = torch.cat([self.inputs, mapped(extra[:, None], problem.device)])
-                self.curved, self.heavy = self.curved + mapped.curved, self.heavy + mapped.heavy
+        self.covariates = law_covariates(problem)
 
     def learn(self, fold: Fold, theta: ThetaModel) -> Prediction:
         used, held = fold.law_rows, fold.held
-        activations = Activations(self.inputs[:, used])
-        at = self.inputs[:, held]
-        shared = self._shared(theta.groups, len(used))
+        activations = Activations(self.covariates.inputs[:, used])
+        at = self.covariates.inputs[:, held]
+        shared = self.covariates.kept(theta.groups, len(used))
         cell, cells = self.cell[used], len(self.levels)
 
         chances, left = [], at.new_ones(len(held))
@@ -94,8 +94,9 @@ class NetworkLaw:
         for j in self.continuous:
             values = self.t[used, j]
             mean = self._fit("normal", values, used, activations, shared, dummies[cell])
-            centres[:, :, j] = design @ mean(at)[:, :cells].T
-            fitted = (mean(activations.inputs)[:, :cells] * design[cell]).sum(1)
+            trained = design @ mean(activations.inputs)[:, :cells].T
+            fitted = trained.gather(0, cell[None])[0]
+            centres[:, :, j] = (design @ mean(at)[:, :cells].T).clamp(*fitted.aminmax())
             squares = (values - fitted).square()
             typical = squares.mean().clamp(min=1e-12 * float(self.t[:, j].var()))
             scale[:, j] = typical.sqrt()
@@ -126,26 +127,6 @@ class NetworkLaw:
             available[0] |= ~available.any(0)
         return TreatmentLaw(centres, chances, scale, nodes, masses, available)
 
-    def _shared(self, outcome_groups: Sequence[Group], n: int) -> list[Group]:
-        # Where θ has an input's shape wrong, the error is another function of that input.
-        active = dict.fromkeys(
-            i for group in outcome_groups for i in group.inputs if self.curved[i]
-        )
-        curves = [curve_group(i, "wiggly") for i in list(active)[:_MAX_CURVES]]
-        groups = {
-            group.key: replace(
-                group, cost=-math.inf, variance=25.0, least_variance=_SHARED_VARIANCE
-            )
-            for group in (*outcome_groups, *curves)
-        }
-        tame = [i for i, heavy in enumerate(self.heavy) if not heavy]
-        if Shared.LINES not in groups and len(tame) <= min(n / 10, 100):
-            lines = input_unit(tame)
-            groups[Shared.LINES] = Group(
-                lines, Shared.LINES, -math.inf, 25.0, (), None, _LINEAR_VARIANCE
-            )
-        return list(groups.values())
-
     def _fit(
         self,
         family: str,
@@ -162,9 +143,11 @@ class NetworkLaw:
         likelihood = families.bind(
             families.resolve(family), rows, outcome="treatment", terms=terms, fixed=fixed
         )
-        objective = replace(self.problem.objective.take(used), likelihood=likelihood, rows=rows)
-        everything = tuple(range(len(self.curved)))
-        wiring = Wiring((everything,) * len(likelihood.names), self.curved, self.heavy)
+        objective = replace(self.objective.take(used), likelihood=likelihood, rows=rows)
+        curved, heavy = self.covariates.curved, self.covariates.heavy
+        wiring = Wiring((tuple(range(len(curved))),) * len(likelihood.names), curved, heavy)
         information = len(y) * (float(y.var(correction=0)) if family == "logit" else 1.0)
         given = [replace(g, least_variance=g.least_variance * information) for g in given]
-        return train(objective, activations, wiring, {0: given} if given else None)[0]
+        return train(
+            objective, activations, wiring, {0: given} if given else None, family != "gamma"
+        )[0]

@@ -10,6 +10,7 @@ from bayesdml.core.problem import Problem
 from bayesdml.nuisance.curvature import Curvature
 from bayesdml.nuisance.law import TreatmentLaw
 from bayesdml.nuisance.remainder import Remainder
+from bayesdml.nuisance.shared import SharedError
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,7 @@ class Nuisances:
         constant_inverse: S⁻¹, for the constants' information S once θ(x) is profiled out, (C, C).
         loss_gain: How much lower each row's held-out loss is than under a constant θ, (n,).
         remainder: None where the likelihood gives no information to expand.
+        shared: None where nothing suggests confounding that both learners miss.
     """
 
     fold: Tensor
@@ -34,6 +36,7 @@ class Nuisances:
     constant_inverse: Tensor
     loss_gain: Tensor
     remainder: Remainder | None = None
+    shared: SharedError | None = None
 
 
 @torch.no_grad()

@@ -1,5 +1,6 @@
 """Each diagnostic on data where it must fire, and on data where it must not."""
 
+from dataclasses import replace
 from typing import get_args
 
 import numpy as np
@@ -63,7 +64,12 @@ def test_a_row_that_decides_the_estimate_is_named():
     assert diagnostics.influential[0].shift > 0.5
 
 
-def test_a_network_that_memorises_clusters_loses_to_a_constant():
+def test_a_network_that_memorises_clusters_loses_to_a_constant(monkeypatch):
+    # The folds keep clusters whole, but the network is not told of them.
+    monkeypatch.setattr(
+        "bayesdml.core.training.learning_objective",
+        lambda problem: replace(problem.objective, cluster=None),
+    )
     shops, rng = covariates(40)
     shops["luck"] = rng.normal(size=40)
     frame = shops.loc[shops.index.repeat(20)].reset_index(names="shop")

@@ -22,8 +22,10 @@ def case(request, assigned_fit):
         frame = assigned(strength=0.3)
         frame["y"] = np.random.default_rng(1).binomial(1, expit(0.4 * frame.a + 0.8 * frame.t))
         fitted, link = fit(FORMULA, frame, family="logit", folds=3), expit
-        # DoubleML's score has no second-order term.
-        splits = tuple(replace(split, remainder=None) for split in fitted.estimator.splits)
+        # DoubleML's score has no second-order terms.
+        splits = tuple(
+            replace(split, remainder=None, shared=None) for split in fitted.estimator.splits
+        )
         fitted = Fit(replace(fitted.estimator, splits=splits))
     result = fitted.debias()
     assert (result.diagnostics.eigenvalues > result.diagnostics.floor).all()

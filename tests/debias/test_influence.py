@@ -23,7 +23,8 @@ def aipw(frame, theta, chance):
 
 def first_order(estimator):
     return replace(
-        estimator, splits=tuple(replace(each, remainder=None) for each in estimator.splits)
+        estimator,
+        splits=tuple(replace(each, remainder=None, shared=None) for each in estimator.splits),
     )
 
 

@@ -6,12 +6,13 @@ from bayesdml.core.problem import Problem
 from bayesdml.nuisance import Nuisances, TreatmentLaw, constant_nuisances
 from bayesdml.nuisance.curvature import Curvature
 from bayesdml.nuisance.remainder import Remainder
+from bayesdml.nuisance.shared import SharedError
 from bayesdml.nuisance.values import row_scores
 from bayesdml.storage.tree import Tree, tensor
 
 
 def pack_nuisances(split: Nuisances) -> Tree:
-    law, curvature, remainder = split.law, split.curvature, split.remainder
+    law, curvature, remainder, shared = split.law, split.curvature, split.remainder, split.shared
     if law is None or curvature is None:
         return {"estimate": split.phi[0]}
     return {
@@ -35,6 +36,12 @@ def pack_nuisances(split: Nuisances) -> Tree:
             "learnt": curvature.learnt,
         },
         "remainder": remainder and {"error": remainder.error, "score_bias": remainder.score_bias},
+        "shared": shared
+        and {
+            "error": shared.error,
+            "score_shift": shared.score_shift,
+            "statistic": shared.statistic,
+        },
     }
 
 
@@ -46,6 +53,7 @@ def unpack_nuisances(saved: Tree, problem: Problem) -> Nuisances:
         return constant_nuisances(problem, *tensors(saved, "estimate"))
     fold, phi, gain, constants = tensors(saved, "fold", "phi", "loss_gain", "constant_inverse")
     law, curvature, remainder = saved["law"], saved["lambda"], saved["remainder"]
+    shared = saved.get("shared")
     offered = [] if law["available"] is None else ["available"]
     built, inverse, whitener, coupling = tensors(
         curvature, "built", "inverse", "whitener", "coupling"
@@ -61,4 +69,6 @@ def unpack_nuisances(saved: Tree, problem: Problem) -> Nuisances:
         constant_inverse=constants,
         loss_gain=gain,
         remainder=remainder and Remainder(*tensors(remainder, "error", "score_bias")),
+        shared=shared
+        and SharedError(shared["statistic"], *tensors(shared, "error", "score_shift")),
     )
