@@ -57,6 +57,18 @@ class Query:
         return pd.DataFrame(flat, self.index.copy(), columns, copy=False)
 
 
+def for_single_rows(estimator: Estimator) -> Estimator:
+    """With the part of θ(x) that the network cannot see added to its draws, always the same."""
+    posterior = estimator.posterior
+    if posterior.unseen is None:
+        return estimator
+    with isolated():
+        network, draws = with_unseen(
+            estimator.problem, posterior.network, posterior.draws, posterior.unseen
+        )
+    return replace(estimator, posterior=replace(posterior, network=network, draws=draws))
+
+
 def theta(
     estimator: Estimator,
     new_data: Any = None,
@@ -76,14 +88,7 @@ def theta(
         return torch.cat([problem.theta(phi), *(natural[name][..., None] for name in varying)], -1)
 
     with isolated():
-        posterior = estimator.posterior
-        if (draws or interval) and posterior.unseen is not None:
-            network, weights = with_unseen(
-                problem, posterior.network, posterior.draws, posterior.unseen
-            )
-            estimator = replace(
-                estimator, posterior=replace(posterior, network=network, draws=weights)
-            )
+        estimator = for_single_rows(estimator) if draws or interval else estimator
         query = Query(estimator, problem.inputs, problem.data.index)
         if new_data is not None or x is not None:
             new = problem.data.encoder.encode(new_data, x=x, treatments=False)
@@ -112,7 +117,7 @@ def predict(
         raise ValueError(f"interval must be 'credible', 'predictive' or None; got {interval!r}.")
     wanted = _checked_levels(quantiles)
     _check_request(draws, bool(interval or wanted), level)
-    names = data.alternatives if likelihood.family.choice else None
+    names = data.alternatives or None
     with isolated():
         query, rows = _outcome_rows(estimator, new_data, given)
 
@@ -152,7 +157,7 @@ def _outcome_rows(estimator: Estimator, new_data: Any, given: dict[str, Any]) ->
 def _outcome_quantiles(query: Query, rows: Rows, levels: list[float]) -> np.ndarray:
     """Quantiles of the posterior predictive distribution, (levels, rows)."""
     likelihood = query.estimator.problem.likelihood
-    if likelihood.quasi or likelihood.family.choice:
+    if likelihood.quasi or query.estimator.problem.data.alternatives:
         raise ValueError(
             f"Family '{likelihood.family.name}' gives no distribution of a numeric outcome, so it "
             "has no predictive intervals or quantiles. Use interval='credible' for its mean."

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from bayesdml.core.problem import Problem
 from bayesdml.inference.model import BayesianModel
+from bayesdml.inference.plausible import plausible
 from bayesdml.inference.treatment import fitted_means, grow_treatment
 from bayesdml.inference.unseen import unseen_spread
 from bayesdml.inference.wide import Block, WideLayer
@@ -51,7 +52,8 @@ def build_model(problem: Problem, grown: Network) -> tuple[BayesianModel, Tensor
     here = expand(problem.objective.take(rows), grown(activations.inputs), varying)
     temperature = _temperature(problem, here)
     if not varying:
-        return BayesianModel(problem, grown, temperature), torch.zeros_like(grown.weights)
+        model = BayesianModel(problem, plausible(problem, grown), temperature)
+        return model, torch.zeros_like(grown.weights)
     members = _members(grown, activations)
     # One row's sampling variance for each parameter makes the priors free of the data's units.
     bend = here.curvature.diagonal(0, 1, 2).mean(0)
@@ -71,7 +73,7 @@ def build_model(problem: Problem, grown: Network) -> tuple[BayesianModel, Tensor
         members = [replace(each, variance=each.variance * effect) for each in members]
     network = _network(grown, members).recentred(problem.inputs, problem.weights)
     unseen = unseen_spread(problem, grown, row_variance * effect)
-    return BayesianModel(problem, network, temperature * effect), unseen
+    return BayesianModel(problem, plausible(problem, network), temperature * effect), unseen
 
 
 def _temperature(problem: Problem, here: Expansion) -> float:
