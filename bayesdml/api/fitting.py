@@ -88,7 +88,7 @@ def fit(
         case: The column that identifies each decision in long-format choice data.
         alternative: The column that names each row's alternative.
         available: Which alternatives could be chosen.
-        base: The alternative whose intercept is zero.
+        base: The alternative whose intercept is zero, or the base level for "categorical".
         treatment: T's known law: the probability that a 0/1 treatment is 1 (a number, column name
             or array), a torch distribution, or a function from the data's columns to either.
         functions: Your own functions that the formula calls, by name. Without it they are looked
@@ -126,6 +126,7 @@ def fit(
         available=available,
         base=base,
         choice=chosen.choice,
+        levels=("categorical" if chosen.per_level else "ordinal") if chosen.has_levels else None,
         missing=missing,
         context=caller_scope(functions),
     )

@@ -38,7 +38,7 @@ class Dataset:
     censored: np.ndarray | None
     cluster: np.ndarray | None  # codes, numbered by first appearance
     available: np.ndarray | None  # (n, J), for every choice
-    alternatives: tuple[str, ...]  # the base is first
+    alternatives: tuple[str, ...]  # a choice's, or the outcome's levels; the base is first
     index: pd.Index
     kept: np.ndarray  # positions in the input; for long choice data, each case's first row
     n_input: int

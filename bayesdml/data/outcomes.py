@@ -1,17 +1,24 @@
 """Read the outcome: numbers, two levels, or the alternative chosen."""
 
 from collections.abc import Mapping
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 
 from bayesdml._util.wording import counted, listed
-from bayesdml.data.columns import Column, as_flags, match_levels
+from bayesdml.data.choice import base_first
+from bayesdml.data.columns import Column, as_flags, as_levels, level_labels, match_levels
 from bayesdml.data.expressions import Expression
 from bayesdml.data.factors import learn_factor
 from bayesdml.data.quantity import Quantity, find_quantity
 from bayesdml.data.text import check_text
 from bayesdml.data.treatments import level_note
+
+LevelKind = Literal["categorical", "ordinal"]
+
+# Each level costs a varying index or a cut. An 11-point scale fits twice over.
+_MAX_LEVELS = 25
 
 
 def read_outcome(
@@ -38,9 +45,46 @@ def read_outcome(
     if len(factor.levels) > 2:
         raise ValueError(
             f"The outcome {name!r} has {len(factor.levels):,} levels: {listed(factor.levels)}. It "
-            "must be numbers or have two levels; a choice among several is family='multinomial'."
+            "must be numbers or have two levels; for more, use family='categorical' or 'ordinal', "
+            "or 'multinomial' for a choice whose alternatives have attributes."
         )
     return values.astype(float), None, [level_note(name, factor.levels)]
+
+
+def read_levels(
+    outcome: Expression, columns: Mapping[str, Column], kind: LevelKind, base: Any
+) -> tuple[np.ndarray, tuple[str, ...], list[str]]:
+    """Each row's level by position, the levels, and a note on how they are read."""
+    name = outcome.label
+    if outcome.code is None:
+        column = as_levels(columns[name])
+    else:
+        factor, values = learn_factor(outcome, columns)
+        column = (
+            as_levels(read_outcome(outcome, columns)[0])
+            if factor.levels is None
+            else pd.Categorical.from_codes(values, factor.levels)
+        )
+    column = column.remove_unused_categories()
+    levels = level_labels(column)
+    if not 2 <= len(levels) <= _MAX_LEVELS:
+        raise ValueError(
+            f"Family '{kind}' needs 2 to {_MAX_LEVELS} levels, but {name!r} has {len(levels):,}: "
+            f"{listed(levels, 4)}. Group its values, or use a family for numbers."
+        )
+    if kind == "categorical":
+        levels = base_first(levels, base)
+        note = f"The slopes compare each level of {name!r} with {levels[0]!r}."
+        return match_levels(column, levels, name).astype(float), levels, [note]
+    if column.categories.dtype.kind in "fiub":
+        return column.codes.astype(float), levels, []
+    if outcome.code is None and not column.ordered:
+        raise ValueError(
+            f"Family 'ordinal' needs the order of {name!r}, which holds {listed(levels)}. Give it "
+            "with pandas.Categorical(values, categories=[lowest, ..., highest], ordered=True)."
+        )
+    note = f"From the lowest, the levels of {name!r} are {listed(levels, _MAX_LEVELS)}."
+    return column.codes.astype(float), levels, [] if column.ordered else [note]
 
 
 def read_chosen_flags(outcome: Expression, columns: Mapping[str, Column]) -> np.ndarray:

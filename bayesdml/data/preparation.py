@@ -16,7 +16,13 @@ from bayesdml.data.dataset import Dataset
 from bayesdml.data.encoder import Encoder, Schema
 from bayesdml.data.formula import sources_of
 from bayesdml.data.frames import source_frame
-from bayesdml.data.outcomes import read_chosen_flags, read_chosen_positions, read_outcome
+from bayesdml.data.outcomes import (
+    LevelKind,
+    read_chosen_flags,
+    read_chosen_positions,
+    read_levels,
+    read_outcome,
+)
 from bayesdml.data.quantity import Quantity
 from bayesdml.data.request import (
     ChoiceArrays,
@@ -51,6 +57,7 @@ def prepare(
     available: Any = None,
     base: Any = None,
     choice: bool = False,
+    levels: LevelKind | None = None,
     missing: str = "raise",
     context: Mapping[str, Any] | None = None,
 ) -> Dataset:
@@ -62,7 +69,7 @@ def prepare(
     if missing not in ("raise", "drop"):
         raise ValueError(f"missing must be 'raise' or 'drop'; got {missing!r}.")
     choice_roles = {"case": case, "alternative": alternative, "available": available}
-    for name, value in {**choice_roles, "base": base}.items():
+    for name, value in {**choice_roles, "base": None if levels == "categorical" else base}.items():
         if value is not None and not choice:
             raise ValueError(f"{name}= is only for choice data, with family='multinomial'.")
     roles = dict(zip(_ROW_ROLES, (cluster, weights, offset, censored, trials), strict=True))
@@ -86,7 +93,8 @@ def prepare(
             f"arrays y=, t= and x=. Got {', '.join(arrived) or 'neither'}."
         )
     identification.check_roles(request.formula)
-    return with_copies_clustered(_assemble(request, select_rows(request, missing == "drop"), base))
+    selection = select_rows(request, missing == "drop")
+    return with_copies_clustered(_assemble(request, selection, base, levels))
 
 
 @dataclass(frozen=True)
@@ -107,7 +115,9 @@ class _Units:
     attributes: Mapping[str, np.ndarray] = field(default_factory=dict)
 
 
-def _assemble(request: Request, selection: Selection, base: Any) -> Dataset:
+def _assemble(
+    request: Request, selection: Selection, base: Any, levels: LevelKind | None
+) -> Dataset:
     formula, roles = request.formula, request.roles
     t_names, x_names = sources_of(formula.treatments), sources_of(formula.all_covariates)
     names = tuple(dict.fromkeys([*t_names, *x_names]))
@@ -119,6 +129,10 @@ def _assemble(request: Request, selection: Selection, base: Any) -> Dataset:
         t_names = units.terms
     elif "case" in roles:
         units = _long_cases(request, selection, treatments, base)
+    elif levels:
+        y, labels, notes = read_levels(formula.outcome, selection.columns, levels, base)
+        rows = selection.columns, _kept_index(request, selection.kept), selection.kept
+        units = _Units(y, treatments.t, treatments.design.names, *rows, notes, alternatives=labels)
     else:
         units = _rows(request, selection, treatments)
     covariates = build_covariates(formula, units.columns, len(units.y))

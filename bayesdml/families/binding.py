@@ -42,20 +42,27 @@ def bind(
     Args:
         outcome: The outcome's name, for messages.
         terms: The names of t's last axis.
-        alternatives: For a choice, the names of t's J alternatives. The first is the baseline.
+        alternatives: The names of a choice's J alternatives, or of the outcome's levels. The first
+            is the baseline.
         fixed: Globals to hold at a value, in natural units. Giving it, even empty, says that these
             rows were bound before, as a saved fit's were, so no rule of thumb runs on them again.
     """
     if isinstance(family, Loss):
         return _bind_loss(family, rows, outcome, fixed or {})
     y = rows.outcome
-    layout = _layout(family, rows, terms, alternatives)
     family.support.check(y, outcome=outcome, family=family.name)
+    if family.has_levels:
+        alternatives = alternatives or [str(level) for level in range(int(y.max()) + 1)]
+        if "levels" in family.options:
+            family = _with_levels(family, len(alternatives), outcome)
+    layout = _layout(family, rows, terms, alternatives)
     _check_extras(family, rows, outcome)
     if family.choice:
         _check_choices(rows, outcome)
     if fixed is None and rows.offset is not None:
         check_logged(family, y, rows.offset)
+    if fixed is None and family.builtin and family.name == "hurdle" and y.min() > 0:
+        raise ValueError(f"Family 'hurdle' needs zeros, and '{outcome}' has none. Use 'gamma'.")
     if family.builtin and family.name == "quantile":
         tau = family.options["tau"]
         if family.options["smoothing"] is None:
@@ -79,6 +86,15 @@ def bind(
     return probe_family(likelihood, rows, outcome)
 
 
+def _with_levels(family: Family, count: int, outcome: str) -> Family:
+    if family.options["levels"] not in (None, count):
+        raise ValueError(
+            f"Family '{family.name}' was given levels={family.options['levels']:g}, but "
+            f"'{outcome}' has {count}. Leave levels= out."
+        )
+    return resolve(family, levels=count)
+
+
 def _bind_loss(loss: Loss, rows: Rows, outcome: str, fixed: Mapping[str, float]) -> Likelihood:
     y = rows.outcome
     loss.support.check(y, outcome=outcome, family=loss.name)
@@ -96,7 +112,7 @@ def _layout(
         wanted = f"(rows, {'alternatives, ' if family.choice else ''}{len(terms)})"
         raise ValueError(f"Family '{family.name}' needs t of shape {wanted}, but got {shape}.")
     if not family.choice:
-        return layouts.scalar_indices(family.indices, terms)
+        return layouts.scalar_indices(family.index_names(alternatives), terms)
     names = list(alternatives) or [str(j) for j in range(shape[1])]
     if len(names) != shape[1] or shape[1] < 2:
         raise ValueError(
@@ -112,7 +128,7 @@ def _check_extras(family: Family, rows: Rows, outcome: str) -> None:
     """Refuse offsets, trials, censoring and availability that the family would ignore."""
     name, y, is_loss = family.name, rows.outcome, isinstance(family, Loss)
     if rows.offset is not None:
-        if is_loss or family.choice:
+        if is_loss or family.choice or family.per_level:
             raise ValueError(f"offset= needs a family with one index per row; '{name}' has none.")
         if not rows.offset.isfinite().all():
             bad = describe_values(rows.offset, ~rows.offset.isfinite())

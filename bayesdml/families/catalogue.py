@@ -12,11 +12,11 @@ import pyro
 import pyro.distributions as dist
 from pyro.distributions import Distribution
 from torch import Tensor
-from torch.nn.functional import logsigmoid
+from torch.nn.functional import logsigmoid, pad
 from torch.special import log_ndtr
 
 from . import distributions as safe
-from .family import LATENT_OUTCOME, LOG_MEAN, LOG_SCALE, OUTCOME, builtin
+from .family import LATENT_OUTCOME, LOG_MEAN, LOG_MEAN_ABOVE_ZERO, LOG_SCALE, OUTCOME, builtin
 from .support import BINARY, COUNT, NON_NEGATIVE, OPEN_UNIT, POSITIVE, REAL, UNIT, Support
 
 # Real outcomes
@@ -212,7 +212,35 @@ def weibull(eta: Tensor) -> Distribution:
     return safe.Weibull(eta, shape)
 
 
-# Choices
+@builtin(NON_NEGATIVE, LOG_MEAN_ABOVE_ZERO)
+def hurdle(eta: Tensor, zero: Tensor) -> Distribution:
+    """Zero with probability σ(zero), or else `gamma` with mean exp(η) (Cragg 1971)."""
+    shape = pyro.sample("shape", dist.LogNormal(0.5, 2.0))
+    return safe.HurdleGamma(eta, shape, zero)
+
+
+# Levels and choices
+
+
+@builtin(
+    COUNT,
+    "log odds against the base",
+    mean_only=True,
+    discrete=True,
+    centre="share",
+    per_level=True,
+)
+def categorical(eta: Tensor) -> Distribution:
+    """Multinomial logit: shares ∝ exp(ηₖ), with an index for each level and 0 for the base."""
+    return safe.Levels(pad(eta, (1, 0)).log_softmax(-1))
+
+
+@builtin(lambda levels: COUNT, "log odds of a higher level", discrete=True, centre="share")
+def ordinal(eta: Tensor, *, levels: float | None = None) -> Distribution:
+    """P(y > k) = σ(η − cₖ), with c₀ = 0 and gaps between the cuts. `bind` counts the levels."""
+    assert levels is not None
+    gaps = [pyro.sample(f"gap{k}", dist.LogNormal(0.0, 1.0)) for k in range(1, int(levels) - 1)]
+    return safe.Levels(safe.ordered_log_shares(eta, gaps))
 
 
 @builtin(COUNT, "utility", mean_only=True, affine=True, discrete=True, choice=True, centre="share")

@@ -11,7 +11,7 @@ A registered KL divergence gives a distribution its exact Fisher information.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import pyro.distributions as dist
@@ -425,6 +425,40 @@ class Gamma(dist.Gamma):
         return x / self.rate
 
 
+class HurdleGamma(Elementwise):
+    """Zero with log odds `zero`, or else a Gamma draw with mean exp(η) and shape `power`."""
+
+    support = constraints.nonnegative
+
+    def __init__(self, eta: Tensor, power: Tensor, zero: Tensor) -> None:
+        super().__init__(eta=eta, power=power, zero=zero)
+        self.amount = Gamma(self.power, self.power * (-self.eta).exp())
+        self.log_zero, self.log_active = logsigmoid(self.zero), logsigmoid(-self.zero)
+
+    @property
+    def mean(self) -> Tensor:
+        return (self.log_active + self.eta).exp()
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        # The unused branch still gets a gradient, so it must be finite.
+        positive = self.log_active + self.amount.log_prob(value.where(value > 0, 1.0))
+        return torch.where(value == 0, self.log_zero, positive)
+
+    def log_survival(self, value: Tensor) -> Tensor:
+        tail = self.amount.log_survival(value.where(value > 0, 1.0)).where(value > 0, 0.0)
+        return (self.log_active + tail).where(value >= 0, 0.0)
+
+    def sample(self, sample_shape: Shape = ()) -> Tensor:
+        active = self.uniform(sample_shape) < self.log_active.exp()
+        return active * self.amount.sample(sample_shape)
+
+
+@register_kl(HurdleGamma, HurdleGamma)
+def _kl_hurdle(p: HurdleGamma, q: HurdleGamma) -> Tensor:
+    amounts = p.log_active - q.log_active + kl_divergence(p.amount, q.amount)
+    return p.log_zero.exp() * (p.log_zero - q.log_zero) + p.log_active.exp() * amounts
+
+
 class LogNormal(dist.LogNormal):
     def log_survival(self, value: Tensor) -> Tensor:
         return log_ndtr((self.loc - value.log()) / self.scale)
@@ -460,3 +494,28 @@ class Choice(dist.Categorical):
     @property
     def mean(self) -> Tensor:
         return self.probs
+
+
+class Levels(Choice):
+    """One of K levels, from their log shares (..., K)."""
+
+    def __init__(self, log_shares: Tensor) -> None:
+        super().__init__(logits=log_shares)
+
+
+@register_kl(Levels, Levels)
+def _kl_levels(p: Levels, q: Levels) -> Tensor:
+    """torch's formula is infinite where a share rounds to zero."""
+    return (p.probs * (p.logits - q.logits)).sum(-1)
+
+
+def ordered_log_shares(eta: Tensor, gaps: Sequence[Tensor]) -> Tensor:
+    """log(σ(η − cₖ₋₁) − σ(η − cₖ)), (..., K), from the K − 2 gaps between the cuts.
+
+    σ(a) − σ(b) = σ(a)σ(−b)(1 − exp(b − a)), which does not cancel in the tails.
+    """
+    shares = [logsigmoid(-eta)]
+    for gap in gaps:
+        shares.append(logsigmoid(eta) + logsigmoid(gap - eta) + log1mexp(-gap))
+        eta = eta - gap
+    return torch.stack(torch.broadcast_tensors(*shares, logsigmoid(eta)), -1)

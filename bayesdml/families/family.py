@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
@@ -17,6 +17,7 @@ from .support import REAL, Support
 OUTCOME = "outcome"
 LATENT_OUTCOME = "latent outcome"
 LOG_MEAN = "log mean"
+LOG_MEAN_ABOVE_ZERO = "log mean above 0"
 LOG_SCALE = "log scale"
 UNKNOWN_LINK = "index"
 PARAMETER = "parameter"
@@ -37,6 +38,7 @@ class Family:
             needs calibrating and its likelihood cannot be compared with another's.
         mean_only: The index's score is linear in y, so only the mean has to be right.
         affine: The index's Hessian is affine in y, so its expectation is its value at the mean.
+        per_level: Each level of the outcome but the first has an index, and `eta` stacks them.
         options: Keyword arguments of `function`. `resolve(name, **options)` rebuilds a built-in.
         centre: What the distribution's `mean` is; `{option}` is filled in.
     """
@@ -53,6 +55,7 @@ class Family:
     builtin: bool = False
     affine: bool = False
     centre: str = "mean outcome"
+    per_level: bool = False
     kind: ClassVar[str] = "family"
 
     @functools.cached_property
@@ -70,6 +73,14 @@ class Family:
     def indices(self) -> tuple[str, ...]:
         """`eta`, then each further index; all have their own intercept and slopes."""
         return ("eta", *(a for a in self.arguments if a not in ("eta", *DATA_ARGUMENTS)))
+
+    @property
+    def has_levels(self) -> bool:
+        """The outcome is one of several levels, and the treatments are the row's own."""
+        return self.centre == "share" and not self.choice
+
+    def index_names(self, levels: Sequence[str]) -> Sequence[str]:
+        return levels[1:] if self.per_level else self.indices
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         # A built-in's function is hidden behind its factory, so it travels by name.

@@ -83,7 +83,7 @@ class Likelihood:
         straight = (
             utilities(alternatives, names)
             if self.family.choice
-            else scalar_indices(self.family.indices, names)
+            else scalar_indices(self.family.index_names(alternatives), names)
         )
         layout = curved_layout(straight, curves, len(terms)) if curves else straight
         return replace(self, model=replace(self.model, layout=layout))
@@ -98,9 +98,9 @@ class Likelihood:
         return self.model.natural(phi[..., len(self.terms) :].unbind(-1), phi[..., 0])
 
     def index(self, phi: Tensor, rows: Rows) -> Tensor:
-        """η with its offset: (..., n), or (..., n, J) for a choice."""
+        """η with its offset: (..., n), or (..., n, J) with one for each alternative or level."""
         inputs = self._inputs(phi, rows)
-        if self.family.choice:
+        if self.family.choice or self.family.per_level:
             return torch.stack(inputs[: self.model.layout.index_count], -1)
         return inputs[0]
 

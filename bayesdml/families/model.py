@@ -72,6 +72,8 @@ def call_family(
         if available is None:
             available = torch.ones_like(eta, dtype=torch.bool)
         supplied.update(eta=eta, available=available)
+    elif family.per_level:
+        supplied.update(eta=torch.stack(list(indices), -1))
     else:
         supplied.update(zip(family.indices, indices, strict=True))
     if "trials" in family.arguments and rows.trials is None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
-from .family import LATENT_OUTCOME, LOG_MEAN, LOG_SCALE, OUTCOME, Family
+from .family import LATENT_OUTCOME, LOG_MEAN, LOG_MEAN_ABOVE_ZERO, LOG_SCALE, OUTCOME, Family
 
 # As logs, offsets this far apart are exposures that differ by a factor of 1e13.
 _IMPOSSIBLE_RANGE = 30.0
@@ -19,7 +19,7 @@ def check_logged(family: Family, y: Tensor, offset: Tensor) -> None:
     if not family.builtin or family.link in (OUTCOME, LATENT_OUTCOME) or low < 0 or low == high:
         return
     too_wide = high - low > _IMPOSSIBLE_RANGE
-    on_log_scale = family.link in (LOG_MEAN, LOG_SCALE)
+    on_log_scale = family.link in (LOG_MEAN, LOG_MEAN_ABOVE_ZERO, LOG_SCALE)
     if _follows_raw_exposure(y, offset, too_wide) if on_log_scale else too_wide:
         raise ValueError(
             f"offset= runs from {low:g} to {high:g}, and looks like an exposure without its log. "

@@ -7,7 +7,15 @@ import math
 import torch
 from torch import Tensor
 
-from .family import LATENT_OUTCOME, LOG_MEAN, LOG_SCALE, OUTCOME, PARAMETER, UNKNOWN_LINK
+from .family import (
+    LATENT_OUTCOME,
+    LOG_MEAN,
+    LOG_MEAN_ABOVE_ZERO,
+    LOG_SCALE,
+    OUTCOME,
+    PARAMETER,
+    UNKNOWN_LINK,
+)
 from .model import Global, Model
 from .rows import Rows
 
@@ -95,6 +103,10 @@ def _intercept_candidates(model: Model, rows: Rows, weights: Tensor) -> Tensor:
     if link in (OUTCOME, LATENT_OUTCOME) or not known:
         groups.append(_around(weights @ (y - offset), spread_of(y - offset) / 2, 5))
         groups.append((y - offset).sort().values[len(y) // 20 :: max(len(y) // 10, 1)])
+    if link == LOG_MEAN_ABOVE_ZERO:
+        groups.append(
+            ((weights @ y).log() - (offset + (weights * (y > 0)).log()).logsumexp(0))[None]
+        )
     if link in (LOG_MEAN, LOG_SCALE) or not known:
         log_rate = (weights @ y).log() - (offset + weights.log()).logsumexp(0)
         groups.append(_around(log_rate, 0.5, 4))

@@ -68,7 +68,7 @@ _SUGGESTIONS = (
     ),
     (COUNT, "For counts use family='poisson' or 'negbin', or 'binomial' with trials=."),
     (POSITIVE, "For positive amounts use family='gamma', 'lognormal' or 'poisson'."),
-    (NON_NEGATIVE, "For amounts with exact zeros use family='poisson' or 'tobit'."),
+    (NON_NEGATIVE, "For amounts with exact zeros use family='poisson' or 'tobit', or 'hurdle'."),
 )
 
 

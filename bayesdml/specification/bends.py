@@ -103,7 +103,7 @@ def _affordable(problem: Problem, network: Network, rows: Tensor) -> Tensor:
 
 def _strata(problem: Problem, rows: Tensor, column: int) -> Tensor | None:
     """Stretches of the treatment, finer towards its ends. A choice has no dispersion to learn."""
-    if problem.data.alternatives:
+    if problem.likelihood.family.choice:
         return None
     t = problem.rows.t[rows, column]
     count = min(len(t) // _STRATUM_ROWS, _MAX_STRATA)

@@ -6,7 +6,13 @@ from bayesdml import families
 from bayesdml.core.problem import Problem, pose
 from bayesdml.data import Dataset
 from bayesdml.families import Loss
-from bayesdml.families.family import LATENT_OUTCOME, LOG_MEAN, LOG_SCALE, OUTCOME
+from bayesdml.families.family import (
+    LATENT_OUTCOME,
+    LOG_MEAN,
+    LOG_MEAN_ABOVE_ZERO,
+    LOG_SCALE,
+    OUTCOME,
+)
 from bayesdml.network import Network
 from bayesdml.specification.residuals import residual_p_value
 
@@ -19,6 +25,8 @@ _CANONICAL = ("normal", "logit", "fractional_logit", "binomial", "poisson", "mul
 def mean_misfit(problem: Problem, network: Network) -> bool:
     """Whether y − m has a mean, or a covariance with a treatment, that chance cannot explain."""
     likelihood, family, rows = problem.likelihood, problem.likelihood.family, problem.rows
+    if family.has_levels:
+        return not family.per_level and rows.offset is None and _shares_misfit(problem, network)
     canonical = family.builtin and family.name in _CANONICAL
     has_mean = not isinstance(family, Loss) and likelihood.centre in ("mean outcome", "probability")
     if canonical or not has_mean or family.choice or rows.censored is not None:
@@ -30,13 +38,27 @@ def mean_misfit(problem: Problem, network: Network) -> bool:
     return residual_p_value(problem, residuals) < _FALSE_ALARMS
 
 
+def _shares_misfit(problem: Problem, network: Network) -> bool:
+    """The same test of the share above each cut, which finds odds that are not proportional."""
+    shares = problem.likelihood.mean(network(problem.inputs), problem.rows)
+    below = shares.cumsum(1).T[:-1]
+    tests = (
+        residual_p_value(problem, (problem.rows.outcome <= k) * 1.0 - each, each * (1 - each))
+        for k, each in enumerate(below)
+    )
+    return min(tests) * len(below) < _FALSE_ALARMS
+
+
 def mean_problem(problem: Problem) -> Problem:
     """The same data under a quasi-likelihood, which needs only the mean to be right."""
     y, link = problem.data.y, problem.likelihood.family.link
-    if link in (OUTCOME, LATENT_OUTCOME) or y.min() < 0:
+    if problem.likelihood.family.has_levels:
+        family = "categorical"
+    elif link in (OUTCOME, LATENT_OUTCOME) or y.min() < 0:
         family = "normal"
     else:
-        family = "poisson" if link in (LOG_MEAN, LOG_SCALE) or y.max() > 1 else "fractional_logit"
+        logged = link in (LOG_MEAN, LOG_MEAN_ABOVE_ZERO, LOG_SCALE)
+        family = "poisson" if logged or y.max() > 1 else "fractional_logit"
     return _pose_like(problem, mean_data(problem.data), family)
 
 

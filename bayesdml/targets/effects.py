@@ -110,7 +110,7 @@ def contrast(
 def att(fitted: Context, term: str | None = None) -> Estimand:
     """E[m(1, X) − m(0, X) | T = 1], the effect on the treated, for each two-valued treatment."""
     problem = fitted.problem
-    if problem.data.alternatives:
+    if problem.likelihood.family.choice:
         raise ValueError("Target 'att' needs treated cases, which a choice lacks. Use 'ate'.")
     chosen, notes = levers(problem, "att", term)
     pairs = [(each, each.two_values) for each in chosen if each.two_values]
@@ -120,16 +120,19 @@ def att(fitted: Context, term: str | None = None) -> Estimand:
             "takes more. Use 'ame' or targets.contrast(t1, t0)."
         )
 
+    width = len(problem.data.alternatives) or 1
+
     def moments(state: State) -> Tensor:
         effects = [outcomes.change(state, each, high, low) for each, (low, high) in pairs]
         treated = [
-            ((each.read(state) - low) / (high - low))[..., None] for each, (low, high) in pairs
+            ((each.read(state) - low) / (high - low))[..., None].repeat_interleave(width, -1)
+            for each, (low, high) in pairs
         ]
         return outcomes.join([outcomes.join(effects) * outcomes.join(treated), *treated])
 
     return Estimand(
         "att",
-        tuple(each.label for each, _ in pairs),
+        outcomes.labelled(problem, [each.label for each, _ in pairs]),
         outcomes.scale(problem),
         moments,
         outcomes.quotient,

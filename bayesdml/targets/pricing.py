@@ -100,22 +100,22 @@ def personalised_prices(
     term: str | None = None,
     alternative: str | None = None,
 ) -> Estimand:
-    """E[max_p (p − cost)·m(p, X)] over p within `bounds`: profit at each row's own best price."""
+    """E[(p(X) − cost)·m(p(X), X)], for prices p(x) within `bounds` that are learnt row by row.
+
+    Each row gets the price that is best under a network that never saw it, so mistaken prices
+    cost what they would on new rows. `Fit.policy` gives the prices themselves.
+    """
     moved = _price(fitted.problem, "personalised_prices", term, alternative)
     earned = _profit_function(moved, cost)
     low, high = _price_range(moved, bounds)
-    corners = _corners(moved)
+    corners, held_out = _corners(moved), fitted.state.phi
 
     def moments(state: State) -> Tensor:
-        # By the envelope theorem the best price may be held fixed when differentiating.
+        believed = replace(state, phi=held_out[state.part])
         with torch.no_grad():
-            prices = row_maximum(lambda price: earned(state, price), low, high, corners)
+            prices = row_maximum(lambda price: earned(believed, price), low, high, corners)
         return earned(state, prices)[..., None]
 
-    note = (
-        "'personalised_prices' is the profit if each row's demand were known. To value a rule "
-        "that you would deploy, fix it on other data and use targets.policy_value."
-    )
     return Estimand(
         "personalised_prices",
         ("profit",),
@@ -123,7 +123,6 @@ def personalised_prices(
         moments,
         uses_treatment=moved.leaves_some,
         extrapolated=frozenset(["profit"] if any(moved.outside([low, high])) else []),
-        notes=(note,),
     )
 
 
@@ -186,6 +185,11 @@ def policy_value(
 
 def _price(problem: Problem, target: str, term: str | None, alternative: str | None) -> Lever:
     """The lever in money: the column itself, even where `term` names a transform of it."""
+    if problem.likelihood.family.has_levels:
+        raise ValueError(
+            f"Target '{target}' needs an amount to count as demand, and '{problem.data.outcome}' "
+            "has levels. Fit a 0/1 outcome for the level that earns, with family='logit'."
+        )
     treatments = Treatments(problem)
     moved = lever(problem, target, term and treatments.column_behind(term), alternative)
     if treatments.columns and moved.name not in treatments.columns and not _is_programme(moved):

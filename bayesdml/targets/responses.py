@@ -205,7 +205,7 @@ def _per_level(
 def _scalar_outcome(problem: Problem, target: str) -> Problem:
     if problem.data.alternatives:
         raise ValueError(
-            f"Target '{target}' needs a numeric outcome, and this one is a choice. Use "
+            f"Target '{target}' needs a numeric outcome, and this one is a choice or a level. Use "
             "targets.mean_outcome for the shares."
         )
     return problem

@@ -50,7 +50,7 @@ def levers(
 def lever(problem: Problem, target: str, term: str | None, alternative: str | None = None) -> Lever:
     """The one lever that the arguments select. With a single column, `term` may be left out."""
     data, treatments = problem.data, Treatments(problem)
-    if data.alternatives and alternative is None:
+    if problem.likelihood.family.choice and alternative is None:
         raise ValueError(
             f"Target '{target}' changes an attribute of one alternative: pass alternative= with "
             f"one of {listed(data.alternatives)}."
@@ -208,7 +208,7 @@ def _level(whole: Lever, name: str, pattern: str) -> Lever:
 
 
 def _alternatives(problem: Problem, alternative: str | None) -> Sequence[int | None]:
-    names = problem.data.alternatives
+    names = problem.data.alternatives if problem.likelihood.family.choice else ()
     if alternative is None:
         return range(len(names)) or [None]
     if str(alternative) not in names:

@@ -39,9 +39,15 @@ def willingness_to_pay(
     gives the price at which the index is zero: for a purchase, the price of an even chance.
     """
     problem, target = fitted.problem, "willingness_to_pay"
+    family, theta_terms = problem.likelihood.family, problem.likelihood.terms
+    if family.per_level:
+        raise ValueError(
+            f"Target '{target}' needs one index, and family '{family.name}' has one for each "
+            "level. Use targets.ratio of two slopes."
+        )
     money = _Price.of(fitted, target, price)
     money.require(money.linear)
-    first, theta_terms = next(iter(problem.data.alternatives), None), problem.likelihood.terms
+    first = problem.data.alternatives[0] if family.choice else None
     known = [*Treatments(problem).columns, *problem.data.terms]
     if term == money.lever.name or term not in (None, *known, *theta_terms):
         valid = listed(t for t in dict.fromkeys([*known, *theta_terms]) if t != money.lever.name)

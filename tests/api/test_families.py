@@ -51,6 +51,7 @@ OUTCOMES = {
     "negbin": lambda rng, eta: rng.poisson(np.exp(eta) * rng.gamma(2, 1 / 2, N)),
     "zip": lambda rng, eta: rng.poisson(np.exp(eta + 1)) * rng.binomial(1, 0.7, N),
     "gamma": lambda rng, eta: np.exp(eta) * rng.gamma(2, 1 / 2, N),
+    "hurdle": lambda rng, eta: np.exp(eta) * rng.gamma(2, 1 / 2, N) * rng.binomial(1, 0.6, N),
     "lognormal": lambda rng, eta: rng.lognormal(eta, 0.7),
     "weibull": lambda rng, eta: np.exp(eta) * rng.weibull(1.5, N),
 }
@@ -64,7 +65,7 @@ def sample(family):
 
 
 def test_no_family_is_left_out():
-    assert {*OUTCOMES, "multinomial"} == set(families.BUILTINS)
+    assert {*OUTCOMES, "multinomial", "categorical", "ordinal"} == set(families.BUILTINS)
 
 
 @pytest.mark.parametrize("family", OUTCOMES)

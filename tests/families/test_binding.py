@@ -32,7 +32,7 @@ def test_names_are_tolerant_and_a_bad_one_lists_the_valid():
     assert resolve(" Fractional Logit ") == resolve("fractional-logit")
     assert resolve("linear") == resolve(families.normal) == families.normal()
     assert families.tobit(upper=10) == resolve("tobit", lower=0, upper=10)
-    with pytest.raises(ValueError, match=r"Unknown family 'possion'.*negbin, normal, poisson"):
+    with pytest.raises(ValueError, match=r"Unknown family 'possion'.*negbin, normal, ordinal"):
         resolve("possion")
 
 

@@ -20,6 +20,8 @@ CASES = {name: resolve(name) for name in families.BUILTINS} | {
 CASES |= {f"{name}_censored": CASES[name] for name in ("gamma", "lognormal", "weibull")}
 TRUE_LAWS = [case for case, family in CASES.items() if not family.quasi]
 GLOBALS = {"scale": 0.8, "df": 5.0, "precision": 6.0, "b": 1.6, "size": 2.5, "shape": 1.7}
+GLOBALS |= {"gap1": 0.9, "gap2": 1.4}
+LEVELS = {"categorical": "abc", "ordinal": "abcd"}
 
 
 def uniform(*shape, seed=0):
@@ -34,11 +36,14 @@ def make_study(case, n=40):
     rows = Rows(
         y=placeholder.round() if family.discrete else placeholder,
         t=2 * uniform(*((n, 3, 2) if family.choice else (n, 2))) - 1,
-        offset=None if family.choice else 0.2 * uniform(n, seed=2),
+        offset=None if family.choice or family.per_level else 0.2 * uniform(n, seed=2),
         trials=(1 + 9 * uniform(n, seed=3)).round() if case == "binomial" else None,
         available=uniform(n, 3, seed=4) < torch.tensor([1, 1, 0.7]) if family.choice else None,
     )
-    likelihood = bind(family, rows, outcome="y", terms=["price", "size_of_pack"])
+    if case == "hurdle":
+        rows = replace(rows, y=placeholder * (torch.arange(n) > 0))
+    terms, levels = ["price", "size_of_pack"], list(LEVELS.get(case, ""))
+    likelihood = bind(family, rows, outcome="y", terms=terms, alternatives=levels)
     theta = 0.5 * torch.cos(1.0 + 2 * torch.arange(len(likelihood.terms), dtype=torch.float64))
     free = [g.transform.inv(theta.new_tensor([GLOBALS[g.name]])) for g in likelihood.globals]
     phi = torch.cat([theta, *free]).expand(n, -1)
@@ -72,6 +77,7 @@ def scipy_law(likelihood, phi, rows):
         "zip": lambda: stats.poisson(mu),
         "negbin": lambda: stats.nbinom(g["size"], g["size"] / (g["size"] + mu)),
         "gamma": lambda: stats.gamma(g["shape"], scale=mu / g["shape"]),
+        "hurdle": lambda: stats.gamma(g["shape"], scale=mu / g["shape"]),
         "lognormal": lambda: stats.lognorm(g["scale"], scale=mu),
         "weibull": lambda: stats.weibull_min(g["shape"], scale=mu),
     }
@@ -108,6 +114,16 @@ def scipy_log_density(likelihood, phi, rows):
         case "zip":
             count = special.log_expit(-index("zero")) + law.logpmf(y)
             return np.where(y == 0, np.logaddexp(special.log_expit(index("zero")), count), count)
+        case "hurdle":
+            amount = special.log_expit(-index("zero")) + law.logpdf(y)
+            return np.where(y == 0, special.log_expit(index("zero")), amount)
+        case "categorical":
+            shares = special.log_softmax([0 * y, index("b"), index("c")], axis=0)
+            return shares[y.astype(int), np.arange(len(y))]
+        case "ordinal":
+            cuts, level = np.array([-np.inf, 0, 0.9, 2.3, np.inf]), y.astype(int)
+            latent = stats.logistic(eta)
+            return np.log(latent.cdf(cuts[level + 1]) - latent.cdf(cuts[level]))
         case "multinomial":
             shares = special.log_softmax(np.where(rows.available, eta, -np.inf), axis=1)
             return shares[np.arange(len(y)), y.astype(int)]
@@ -168,8 +184,8 @@ def test_mean_matches_simulation(case):
     if case == "quantile":  # the fitted quantile zeroes the smoothed check function's slope
         width = likelihood.family.options["smoothing"] * GLOBALS["scale"]
         draws, mean = ((mean - draws) / width).sigmoid(), 0.25
-    elif case == "multinomial":
-        draws = torch.nn.functional.one_hot(draws.long(), 3).double()
+    elif likelihood.centre == "share":
+        draws = torch.nn.functional.one_hot(draws.long(), mean.shape[-1]).double()
     elif case == "binomial":
         draws = draws / rows.trials
     assert ((draws.mean(0) - mean).abs() <= 4 * draws.std(0) / math.sqrt(len(draws))).all()

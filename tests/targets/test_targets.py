@@ -74,7 +74,11 @@ def best_price(d):
 
 
 def personalised(d):
-    return d.mean(np.max([(p - COST) * d.chance(p) for p in np.linspace(1, 2, 801)], axis=0))
+    """Prices are set by the out-of-fold θ, and earn what the posterior's says."""
+    theta, grid = d.fit.debias().theta.to_numpy().T, np.linspace(1, 2, 2001)[:, None]
+    believed = (grid - COST) * expit(theta[0] + theta[1] * grid + theta[2] * d.frame.ad.to_numpy())
+    price = grid[believed.argmax(0), 0]
+    return d.mean((price - COST) * d.chance(price))
 
 
 def by_region(d):
