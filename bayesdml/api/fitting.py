@@ -20,7 +20,7 @@ from bayesdml.estimation import Trainer, train_all
 from bayesdml.families import Family
 from bayesdml.inference import Guide, check_guide
 from bayesdml.network import Architecture, check_architecture
-from bayesdml.nuisance import default_folds, default_repeats, known_law
+from bayesdml.nuisance import EstimatorLaw, default_folds, default_repeats, is_estimator, known_law
 
 
 def fit(
@@ -91,6 +91,7 @@ def fit(
         base: The alternative whose intercept is zero, or the base level for "categorical".
         treatment: T's known law: the probability that a 0/1 treatment is 1 (a number, column name
             or array), a torch distribution, or a function from the data's columns to either.
+            Or an unfitted scikit-learn or LightGBM estimator: a copy learns the law in each fold.
         functions: Your own functions that the formula calls, by name. Without it they are looked
             up where `fit` is called, then in that code's callers.
         missing: "raise", or "drop" to leave out incomplete rows and report it.
@@ -147,8 +148,15 @@ def fit(
                 raise ValueError("network= needs covariates, but every coefficient is constant.")
             widest = max(problem.wiring.allowed, key=len)
             check_architecture(network, sum(not problem.wiring.heavy[i] for i in widest))
-        known = None if treatment is None else known_law(treatment, problem)
-        result = Fit(train_all(problem, Trainer(settings, network, known, progress, guide)))
+        known = learner = None
+        if is_estimator(treatment):
+            learner = treatment
+            # One that does not suit this treatment is refused before any training.
+            EstimatorLaw(problem, learner)
+        elif treatment is not None:
+            known = known_law(treatment, problem)
+        trainer = Trainer(settings, network, known, progress, guide, learner)
+        result = Fit(train_all(problem, trainer))
     if not result.converged:
         warnings.warn(result.convergence_note, RuntimeWarning, stacklevel=2)
     return result

@@ -147,7 +147,7 @@ def pose(
     }
     for column in {column for _, _, column in pairs} - blocked:
         t_centre[column] = rows.t[:, column].mean()
-    laws = {name: own_copy(prior, device) for name, prior in priors.items() if name not in numbers}
+    laws = {name: own_copy(law, rows.t) for name, law in priors.items() if name not in numbers}
     return Problem(data, likelihood, input_map, wiring, t_centre, laws)
 
 

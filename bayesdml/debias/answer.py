@@ -74,6 +74,9 @@ def answer(
     """
     plain, corrected = map(frozen, bootstrap.draw(estimand, representer, over))
     problem = bootstrap.problem
+    if debiased.diagnostics.shared_confounding > 0:
+        # The wide layer removes an unknown part of the same bias, so the shift cannot be added.
+        corrected = corrected + np.nan_to_num(debiased.values - corrected.mean(0))
     if problem.likelihood.quasi or problem.data.weights is not None or problem.cluster is not None:
         plain = _widened(plain, debiased, 0.0 if problem.wiring.varying else debiased.errors)
     return Answer(estimand, debiased, plain, _widened(corrected, debiased, debiased.errors))

@@ -1,6 +1,7 @@
 """Train one model: its full network, its posterior, and the nuisances."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from torch import Tensor
@@ -15,6 +16,7 @@ from bayesdml.inference import Guide, sample_posterior
 from bayesdml.network import Architecture, Network
 from bayesdml.nuisance import (
     CrossFitting,
+    EstimatorLaw,
     KnownLaw,
     NetworkLaw,
     NetworkTheta,
@@ -26,13 +28,17 @@ from bayesdml.nuisance import (
 
 @dataclass(frozen=True)
 class Trainer:
-    """How each of a fit's models is trained. `known` is T's law, where the user stated it."""
+    """How each of a fit's models is trained.
+
+    `known` is T's law where the user stated it, and `learner` their estimator for learning it.
+    """
 
     settings: Settings
     architecture: Architecture | None
     known: TreatmentLaw | None
     progress: bool
     guide: Guide | None = None
+    learner: Any = None
 
     def rows(self, problem: Problem) -> Tensor:
         """Those on which the posterior's network is grown."""
@@ -47,11 +53,10 @@ class Trainer:
         """Cross-fit the nuisances, and draw from the posterior around this network."""
         settings = self.settings
         if problem.wiring.varying:
-            curved = bool(problem.likelihood.curves)
             plan = CrossFitting(
                 problem,
                 NetworkTheta(problem, self.architecture),
-                KnownLaw(self.known) if self.known else NetworkLaw(problem, curved),
+                self._law(problem),
                 settings.folds,
                 three_way=settings.split == "three-way",
             )
@@ -61,6 +66,14 @@ class Trainer:
         posterior = sample_posterior(problem, network, settings, self.progress, self.guide)
         known = self.known is not None
         return Estimator(problem, settings, self.architecture, posterior, tuple(splits), known)
+
+    def _law(self, problem: Problem) -> KnownLaw | NetworkLaw | EstimatorLaw:
+        curved = bool(problem.likelihood.curves)
+        if self.known is not None:
+            return KnownLaw(self.known)
+        if self.learner is not None:
+            return EstimatorLaw(problem, self.learner, curved)
+        return NetworkLaw(problem, curved)
 
 
 def _repeated(plan: CrossFitting, settings: Settings, progress: bool) -> list[Nuisances]:

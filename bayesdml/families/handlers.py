@@ -11,6 +11,7 @@ import torch
 from pyro.poutine.messenger import Messenger
 from torch import Tensor
 from torch.distributions import Distribution, Transform
+from torch.distributions.transforms import _InverseTransform
 
 
 class AnswerSamples(Messenger):
@@ -74,14 +75,21 @@ def seeded(seed: int, device: torch.device) -> Iterator[None]:
         yield
 
 
-def own_copy(prior: Any, device: torch.device) -> Any:
-    """A prior with new tensors on `device`. Those made under `inference_mode` allow no gradient."""
+def own_copy(prior: Any, like: Tensor) -> Any:
+    """A prior with new tensors, on `like`'s device and as precise.
+
+    Those made under `inference_mode` allow no gradient.
+    """
     if isinstance(prior, Tensor):
-        return prior.detach().to(device, copy=True)
+        dtype = like.dtype if prior.is_floating_point() else prior.dtype
+        return prior.detach().to(like.device, dtype, copy=True)
     if isinstance(prior, list):
-        return [own_copy(part, device) for part in prior]
+        return [own_copy(part, like) for part in prior]
     if not isinstance(prior, Distribution | Transform):
         return prior
     twin = copy.copy(prior)
-    vars(twin).update({name: own_copy(part, device) for name, part in vars(twin).items()})
+    if isinstance(twin, Transform) and not isinstance(twin, _InverseTransform):
+        # Its cached inverse refers back to it.
+        twin._inv = None
+    vars(twin).update({name: own_copy(part, like) for name, part in vars(twin).items()})
     return twin

@@ -1,6 +1,5 @@
 """The Bayesian model of a fit, as one Pyro function. Every density is read off that function."""
 
-import copy
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,12 +10,12 @@ import pyro.distributions as dist
 import torch
 from pyro.poutine.messenger import Messenger
 from torch import Tensor
-from torch.distributions import Distribution, biject_to
+from torch.distributions import biject_to
 from torch.distributions.transforms import Transform, identity_transform
 
 from bayesdml.core.problem import Problem
 from bayesdml.families import Rows
-from bayesdml.families.handlers import unvalidated
+from bayesdml.families.handlers import own_copy, unvalidated
 from bayesdml.network import Design, Network
 
 # A scale is log-normal around 1, and within a factor of 20 of it 19 times in 20.
@@ -128,7 +127,7 @@ class BayesianModel:
                 constants.append(("", network.weights[p], natural))
             elif name in problem.priors or name in own:
                 stated = problem.priors[name] if name in problem.priors else own[name].prior
-                prior = _moved(stated, network.weights)
+                prior = own_copy(stated, network.weights)
                 # Pyro cannot sample a plain torch distribution until it is wrapped.
                 prior = prior if callable(prior) else dist.TransformedDistribution(prior, [])
                 constants.append((name, prior, natural))
@@ -219,17 +218,3 @@ class _AtValues(Messenger):
             msg.update(value=self.values[msg["name"]], done=True)
         if self.terms is not None:
             self.terms.append(msg["fn"].log_prob(msg["value"]) * msg["scale"])
-
-
-def _moved(part: Any, like: Tensor) -> Any:
-    """A copy of a distribution, with every tensor in it on `like`'s device and as precise."""
-    if isinstance(part, Tensor):
-        return part.to(like) if part.is_floating_point() else part.to(like.device)
-    if isinstance(part, list):
-        return [_moved(each, like) for each in part]
-    if not isinstance(part, Distribution | Transform):
-        return part
-    moved = copy.copy(part)
-    # A transform and its inverse refer to each other.
-    vars(moved).update({k: _moved(v, like) for k, v in vars(moved).items() if k != "_inv"})
-    return moved

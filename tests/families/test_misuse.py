@@ -88,5 +88,13 @@ def test_priors_follow_the_data_to_its_device():
     with numbers_like(elsewhere), pyro.validation_enabled(False):
         assert ShiftedGamma(2.0, 0.1, shift=2.0).base_dist.rate.is_meta
     given = dist.InverseGamma(2.0, 1.0)
-    assert own_copy(given, elsewhere.device).base_dist.rate.is_meta
+    assert own_copy(given, elsewhere).base_dist.rate.is_meta
     assert not given.base_dist.rate.is_meta
+
+
+def test_a_prior_that_has_been_used_can_be_copied():
+    at = torch.tensor(2.0, dtype=torch.float64)
+    inverse = dist.transforms.AffineTransform(torch.tensor(1.0), torch.tensor(2.0)).inv
+    for used in dist.LogNormal(0.0, 1.0), dist.TransformedDistribution(dist.Normal(0, 1), inverse):
+        density = used.log_prob(at)
+        assert own_copy(used, at).log_prob(at) == pytest.approx(density)
