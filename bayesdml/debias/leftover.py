@@ -9,7 +9,7 @@ from bayesdml.debias.influence import Influence
 
 # The correction carries what neighbouring rows share over to the row itself, by the kernel's
 # shape. On random networks, a sharpness wrong by half changes it by about this share.
-_LEFT_SHARE = 0.25
+_LEFT_SHARE = 1 / 3
 
 
 def leftover_variance(found: Sequence[Influence], jacobians: Sequence[Tensor]) -> Tensor:

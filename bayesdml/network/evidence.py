@@ -64,8 +64,9 @@ def weigh(evidence: Evidence, priors: GroupPriors) -> tuple[Tensor, Tensor, Tens
             root = variance[group].sqrt()
             scaled = hessian * root * root[:, None]
             scaled.diagonal().add_(1.0)
-            covariance = torch.cholesky_inverse(cholesky(scaled))
-            mean = covariance @ (root * pull)
+            lower = cholesky(scaled)
+            covariance = torch.cholesky_inverse(lower)
+            mean = torch.cholesky_solve((root * pull)[:, None], lower)[:, 0]
             freedom = totals(1 - covariance.diagonal())
             if update < _UPDATES:
                 learnt = (

@@ -13,6 +13,7 @@ from bayesdml.network.groups import Group
 from bayesdml.network.layer import Design, Network, stack_features
 from bayesdml.network.objective import Expansion, Objective, expand
 from bayesdml.network.search import Search
+from bayesdml.network.thresholds import place_steps
 from bayesdml.network.units import Activations
 
 # Arbitrary bounds on the time. Growth and Newton's method nearly always stop sooner by themselves.
@@ -89,6 +90,7 @@ def train(
         if not grown and (round_ > 0 or not thorough):
             break
     layer.settle(_MAX_POLISH, 0.5)
+    layer.place_steps()
     return layer.network(), [group for groups in layer.groups for group in groups]
 
 
@@ -172,6 +174,25 @@ class _Layer:
             if self.last_drop < tolerance:
                 break
             self.step({}, coupled=step > 2 or any(self.groups))
+
+    def place_steps(self) -> None:
+        """Move the thresholds under the present weights, and then the weights under them."""
+        before, dispersion = (
+            [group.unit for groups in self.groups for group in groups],
+            self.dispersion,
+        )
+        for p, groups in enumerate(self.groups):
+            score = self.here.score[:, p] / dispersion
+            curvature = self.here.curvature[:, p, p].relu() / dispersion
+            for k, group in enumerate(groups):
+                groups[k], score = place_steps(group, self.activations, score, curvature)
+        members = [(p, group) for p in range(self.size) for group in self.groups[p]]
+        if [group.unit for _, group in members] != before:
+            weights = [group.weights for _, group in members if group.weights is not None]
+            self.here = self._expand(
+                self._design(members)[0], torch.cat([self.constants, *weights])
+            )
+            self.step({}, coupled=True)
 
     def step(self, new: Mapping[int, Sequence[Group]], coupled: bool = False) -> None:
         """Add groups, learn the prior's scales, prune, and move towards the posterior mode."""

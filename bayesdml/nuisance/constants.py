@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from bayesdml.core.problem import Problem
+from bayesdml.families import Loss
 from bayesdml.nuisance.curvature import Curvature
 
 
@@ -35,6 +36,11 @@ def invert_information(problem: Problem, information: Tensor) -> Tensor:
         return not among or bool(torch.linalg.eigvalsh(scaled[among][:, among])[0] > 1e-11)
 
     kept = [i for i, p in enumerate(free) if p < len(likelihood.terms)]
+    # Terms of an index never repeat each other, so only separation leaves them open. The targets
+    # that it unbounds are named later, and the others can still be answered.
+    separated = not problem.wiring.varying and not isinstance(likelihood.family, Loss)
+    if not definite(kept) and separated:
+        return torch.linalg.pinv(scaled, rtol=1e-11, hermitian=True) * scale * scale[:, None]
     if not definite(kept):
         names = ", ".join(likelihood.names[free[i]] for i in kept)
         raise ValueError(

@@ -22,6 +22,8 @@ _MAX_INPUTS, _BEAM, _LONGEST = 48, 32, 3
 _RULE_COST, _CONDITION_COST = 1.0, 2.5
 # This share of the whole noise, added to a rule's, keeps it from isolating a handful of rows.
 _ADDED_MASS = 0.004
+# Main effects that are already fitted leave about this share of a rule's evidence in the gradient.
+_UNABSORBED = 0.6
 
 
 def propose_rules(
@@ -52,7 +54,7 @@ def propose_rules(
         )
         gain = log_bayes_factor(ratio[:1, None].sqrt(), ratio.new_ones(1, 1))[0]
         cost = _RULE_COST + length * _CONDITION_COST + math.log(math.comb(len(among), length))
-        if length == 1 or not best(gain, cost, 1):
+        if length == 1 or not best(gain / _UNABSORBED, cost, 1):
             continue
         chosen = members[0].tolist()
         inputs = tuple(among[owner[k]] for k in chosen)
