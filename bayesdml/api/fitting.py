@@ -36,6 +36,7 @@ def fit(
     method: str = "svi",
     guide: Guide | None = None,
     priors: Mapping[str, Any] | None = None,
+    instruments: Any = None,
     varying: Mapping[str, str] | None = None,
     cluster: Any = None,
     weights: Any = None,
@@ -79,6 +80,8 @@ def fit(
             the model in whitened coordinates, whose one latent site is "u".
         priors: By parameter name, a distribution in the data's units or a number that fixes it. A
             prior on a term of θ(X) is on its mean over the rows.
+        instruments: Columns as a formula, such as "cost + tax", or arrays. They are for every
+            treatment, or for those that a dict names: {"price": "cost + tax"}.
         varying: By parameter name, its own covariates as a formula; "1" holds it constant.
         cluster: A column name or array. Folds, errors and the bootstrap keep clusters whole.
         weights: Sampling weights, as a column name or array.
@@ -116,6 +119,7 @@ def fit(
         y=y,
         t=t,
         x=x,
+        instruments=instruments,
         varying=varying,
         cluster=cluster,
         weights=weights,
@@ -136,6 +140,10 @@ def fit(
     repeats = default_repeats(n) if repeats is None else repeats
     method = method.strip().lower() if isinstance(method, str) else method
     settings = Settings(method, seed, folds, repeats, split, chains, draws, warmup, n_jobs)
+    if treatment is not None and instruments is not None:
+        raise ValueError(
+            "Pass treatment= or instruments=, not both: a known law needs no instrument."
+        )
     check_guide(guide, settings.method)
     if isinstance(treatment, str) and data is not None:
         treatment = frame_table(data).column(treatment)

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 from torch.distributions import Distribution
 
+from bayesdml.core.instruments import add_first_stage, instrumented, stage_columns
 from bayesdml.data import Dataset, NewRows
 from bayesdml.families import Family, Likelihood, Rows, bind
 from bayesdml.families.handlers import own_copy
@@ -89,6 +90,8 @@ def tensor_rows(data: Dataset | NewRows, t_centre: Tensor) -> Rows:
     """The likelihood's view of the data, with T centred."""
     names = ("y", "offset", "trials", "censored", "available")
     fields = {name: as_tensor(getattr(data, name, None), t_centre.device) for name in names}
+    if isinstance(data, Dataset):
+        fields["stage"] = as_tensor(stage_columns(data), t_centre.device)
     return Rows(t=torch.tensor(data.t, device=t_centre.device) - t_centre, **fields)
 
 
@@ -107,13 +110,14 @@ def pose(
                 f"priors['{name}'] must be a scalar continuous distribution, such as "
                 f"pyro.distributions.Normal(0., 1.), or a number that fixes it; got {prior!r}."
             )
+    data, family = instrumented(data, family)
     numbers = {name: float(value) for name, value in priors.items() if isinstance(value, Real)}
     t_centre = torch.zeros(data.t.shape[-1], dtype=torch.float64, device=device)
     rows = tensor_rows(data, t_centre)
     bound = partial(
         bind, family, rows, outcome=data.outcome, terms=data.terms, alternatives=data.alternatives
     )
-    likelihood = bound()
+    likelihood = add_first_stage(bound(), data, rows)
     _check_names("priors", priors, likelihood.names)
     _check_names("varying", data.varying, likelihood.names)
     for name in numbers:
@@ -121,7 +125,7 @@ def pose(
             raise ValueError(f"'{name}' is both fixed by priors= and given covariates by varying=.")
     held = {name: value for name, value in numbers.items() if name not in likelihood.terms}
     if held:
-        likelihood = bound(fixed=held)
+        likelihood = add_first_stage(bound(fixed=held), data, rows)
 
     fixed = {p: numbers[name] for p, name in enumerate(likelihood.terms) if name in numbers}
     columns = [

@@ -15,7 +15,19 @@ from bayesdml.data.quantity import Quantity
 from bayesdml.data.roles import rescale_weights
 from bayesdml.data.tables import vector_table
 
-_ARRAYS = ("y", "t", "x", "weights", "offset", "trials", "censored", "cluster", "available", "kept")
+_ARRAYS = (
+    "y",
+    "t",
+    "x",
+    "z",
+    "weights",
+    "offset",
+    "trials",
+    "censored",
+    "cluster",
+    "available",
+    "kept",
+)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -49,6 +61,9 @@ class Dataset:
     quantity: Quantity | None  # what the formula transformed into the outcome
     # For a long choice, each source (n, J) of the attributes that t does not hold as it is.
     attributes: Mapping[str, np.ndarray]
+    z: np.ndarray | None  # the instruments, laid out like t
+    instruments: tuple[str, ...]
+    endogenous: tuple[int, ...]  # the columns of t that they are for
 
     def __post_init__(self) -> None:
         for array in (*self._arrays().values(), *self.attributes.values()):

@@ -35,6 +35,8 @@ class Formula:
     covariates: tuple[Term, ...]
     varying: Mapping[str, tuple[Term, ...]]
     swept: frozenset[str] = frozenset()  # columns that only "." brought in
+    instruments: tuple[Term, ...] = ()
+    endogenous: tuple[str, ...] | None = None  # None is every treatment
 
     @property
     def own_names(self) -> dict[str, Any]:
@@ -106,6 +108,10 @@ class FormulaReader:
             parameter: self._terms(self._hide_backticks(text).strip().removeprefix("~"), dot)
             for parameter, text in varying.items()
         }
+
+    def read_instruments(self, texts: Iterable[str]) -> tuple[Term, ...]:
+        terms = (term for text in texts for term in self._terms(self._hide_backticks(text), ()))
+        return tuple({term_label(term): term for term in terms}.values())
 
     def _others(self, used: Iterable[str]) -> list[str]:
         taken = set(used)

@@ -8,14 +8,15 @@ import numpy as np
 import pandas as pd
 
 from bayesdml.data import identification
-from bayesdml.data.choice import Cases, base_first, chosen_positions
+from bayesdml.data.choice import Cases, Slots, base_first, chosen_positions
 from bayesdml.data.columns import Column, as_levels, level_labels
 from bayesdml.data.copies import with_copies_clustered
-from bayesdml.data.covariates import build_covariates
+from bayesdml.data.covariates import Covariates, build_covariates
 from bayesdml.data.dataset import Dataset
 from bayesdml.data.encoder import Encoder, Schema
 from bayesdml.data.formula import sources_of
 from bayesdml.data.frames import source_frame
+from bayesdml.data.instruments import check_instrument_roles, check_instruments, endogenous_columns
 from bayesdml.data.outcomes import (
     LevelKind,
     read_chosen_flags,
@@ -46,6 +47,7 @@ def prepare(
     y: Any = None,
     t: Any = None,
     x: Any = None,
+    instruments: Any = None,
     varying: Mapping[str, str] | None = None,
     cluster: Any = None,
     weights: Any = None,
@@ -76,7 +78,7 @@ def prepare(
     roles |= choice_roles
     if formula is None and data is None and y is not None:
         request = (choice_array_request if choice else array_request)(
-            y, t, x, varying, roles, context
+            y, t, x, varying, roles, context, instruments
         )
     elif isinstance(formula, str) and data is not None and all(a is None for a in (y, t, x)):
         if choice and (case is None or alternative is None):
@@ -84,7 +86,7 @@ def prepare(
                 "Choice data in a frame has a row for each alternative of each case. Name the "
                 "columns that identify them with case= and alternative=."
             )
-        request = formula_request(formula, data, varying, roles, context)
+        request = formula_request(formula, data, varying, roles, context, instruments)
     else:
         given = {"formula": formula, "data": data, "y": y, "t": t, "x": x}
         arrived = [f"{k} ({type(v).__name__})" for k, v in given.items() if v is not None]
@@ -93,6 +95,7 @@ def prepare(
             f"arrays y=, t= and x=. Got {', '.join(arrived) or 'neither'}."
         )
     identification.check_roles(request.formula)
+    check_instrument_roles(request.formula)
     selection = select_rows(request, missing == "drop")
     return with_copies_clustered(_assemble(request, selection, base, levels))
 
@@ -112,6 +115,7 @@ class _Units:
     alternatives: tuple[str, ...] = ()
     order: tuple[int, ...] = ()
     quantity: Quantity | None = None
+    slots: Slots | None = None
     attributes: Mapping[str, np.ndarray] = field(default_factory=dict)
 
 
@@ -141,6 +145,7 @@ def _assemble(
         identification.check_treatments(units.terms, units.t, covariates)
     else:
         identification.check_attributes(units.terms, units.t, units.available)
+    z, instruments, endogenous = _instruments(request, selection, units, treatments, covariates)
     read = {r: read_role(r, units.columns[roles[r]], roles[r]) for r in _ROW_ROLES if r in roles}
     shown = {name: units.columns[name] for name in names if name in units.columns}
     return Dataset(
@@ -183,7 +188,30 @@ def _assemble(
         ),
         quantity=units.quantity,
         attributes=units.attributes,
+        z=z,
+        instruments=instruments,
+        endogenous=endogenous,
     )
+
+
+def _instruments(
+    request: Request,
+    selection: Selection,
+    units: _Units,
+    treatments: Treatments,
+    covariates: Covariates,
+) -> tuple[np.ndarray | None, tuple[str, ...], tuple[int, ...]]:
+    """z laid out like t, its names, and the columns of t that it is for."""
+    formula, terms = request.formula, units.terms
+    if not formula.instruments:
+        return None, (), ()
+    built = build_treatments(formula.instruments, selection.columns, len(selection.kept))
+    endogenous = endogenous_columns(formula.endogenous, treatments.design)
+    exogenous = {name: treatments.t[:, at] for at, name in enumerate(terms) if at not in endogenous}
+    names, given = built.design.names, None if units.slots else covariates
+    check_instruments(names, built.t, exogenous, [terms[at] for at in endogenous], given)
+    z = units.slots.spread(built.t) if units.slots else np.ascontiguousarray(built.t)
+    return z, names, endogenous
 
 
 def _kept_index(request: Request, kept: np.ndarray) -> pd.Index:
@@ -218,6 +246,7 @@ def _long_cases(
         kept=selection.kept[cases.first_rows],
         notes=[f"The base alternative is {alternatives[0]!r}."],
         available=slots.available(),
+        slots=slots,
         alternatives=alternatives,
         attributes={
             name: slots.spread(Schema.of(columns[name]).numbers(columns[name], name))

@@ -48,17 +48,24 @@ def formula_request(
     varying: Mapping[str, str] | None,
     roles: Mapping[str, Any],
     context: Mapping[str, Any] | None,
+    instruments: Any = None,
 ) -> Request:
     own = frame_table(data)
     table, names = attach_roles(own, roles)
     reader = FormulaReader(own, context)
-    formula = reader.read(text, varying, names.values())
+    table, terms, endogenous = _instruments(table, reader, instruments)
+    skip = [*names.values(), *(sources_of([term])[0] for term in terms if len(term) == 1)]
+
+    def read(skip: list[str]) -> Formula:
+        return replace(reader.read(text, varying, skip), instruments=terms, endogenous=endogenous)
+
+    formula = read(skip)
     used = sources_of([*formula.treatments, *formula.all_covariates])
     check_width("covariate", dict.fromkeys(sources_of(formula.all_covariates), 1))
     empty = [name for name in used if name in formula.swept and is_empty_column(own, name)]
     if not empty:
         return Request(table, formula, names, own.names)
-    formula = reader.read(text, varying, [*names.values(), *empty])
+    formula = read([*skip, *empty])
     return Request(table, formula, names, own.names, (f"Left out empty columns: {listed(empty)}.",))
 
 
@@ -69,6 +76,7 @@ def array_request(
     varying: Mapping[str, str] | None,
     roles: Mapping[str, Any],
     context: Mapping[str, Any] | None,
+    instruments: Any = None,
 ) -> Request:
     given = {"y": y, "t": t, "x": x}
     tables = {key: array_table(values, key) for key, values in given.items() if values is not None}
@@ -91,6 +99,8 @@ def array_request(
         varying=FormulaReader(own, context).read_varying(varying, covariates),
     )
     table, names = attach_roles(own, roles)
+    table, terms, endogenous = _instruments(table, FormulaReader(own, context), instruments)
+    formula = replace(formula, instruments=terms, endogenous=endogenous)
     return Request(table, formula, names, own.names)
 
 
@@ -101,8 +111,11 @@ def choice_array_request(
     varying: Mapping[str, str] | None,
     roles: Mapping[str, Any],
     context: Mapping[str, Any] | None,
+    instruments: Any = None,
 ) -> Request:
     """Here `alternative` names the J alternatives, and `available` is an (n, J) array."""
+    if instruments is not None:
+        raise TypeError("A choice with instruments= needs a long frame and a formula.")
     if roles["case"] is not None:
         raise TypeError("case= is for a long frame with a formula; arrays have one row a case.")
     attributes, available = read_attributes(t, roles["available"])
@@ -120,6 +133,29 @@ def choice_array_request(
     per_case = {**roles, "alternative": None, "available": None, "t": attribute_summary(attributes)}
     request = array_request(y, None, x, varying, per_case, context)
     return replace(request, choice_arrays=ChoiceArrays(attributes, available, terms, alternatives))
+
+
+def _instruments(
+    table: Table, reader: FormulaReader, given: Any
+) -> tuple[Table, tuple[Term, ...], tuple[str, ...] | None]:
+    """The table with any instruments that came as arrays, their terms, and what they are for."""
+    if given is None:
+        return table, (), None
+    endogenous = tuple(map(str, given)) if isinstance(given, dict) else None
+    parts = list(given.values()) if isinstance(given, dict) else [given]
+    lists = (
+        p if isinstance(p, list | tuple) and p and isinstance(p[0], str) else [p] for p in parts
+    )
+    parts = [each for part in lists for each in part]
+    terms = reader.read_instruments(part for part in parts if isinstance(part, str))
+    for at, part in enumerate(part for part in parts if not isinstance(part, str)):
+        arrays = array_table(part, "z" * (at + 1))
+        fresh = tuple(name for name in arrays.names if name not in table.names)
+        table = join({"the data": table, "instruments": replace(arrays, names=fresh)})
+        terms += _plain_terms(arrays.names)
+    if not terms:
+        raise ValueError(f"instruments= names no column; got {given!r}.")
+    return table, terms, endogenous
 
 
 def _plain_terms(names: tuple[str, ...]) -> tuple[Term, ...]:

@@ -29,7 +29,8 @@ def select_rows(request: Request, drop: bool) -> Selection:
     table, formula, roles = request.table, request.formula, request.roles
     if not table.length:
         raise ValueError("The data has no rows.")
-    sources = sources_of([(formula.outcome,), *formula.treatments, *formula.all_covariates])
+    terms = [(formula.outcome,), *formula.treatments, *formula.all_covariates, *formula.instruments]
+    sources = sources_of(terms)
     check_cells(table.length, len(sources))
     names = dict.fromkeys([*sources, *roles.values()])
     labels = {name for role, name in roles.items() if role not in _MEASURED} - set(sources)

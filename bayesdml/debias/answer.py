@@ -38,6 +38,7 @@ class Answer:
                 lower, upper = np.quantile(draws, tails, axis=0)
                 numbers = {"estimate": draws.mean(0), "se": draws.std(0, ddof=1)}
                 frame = middle.assign(method=method, **numbers, lower=lower, upper=upper)
+                frame = _at_least(frame, debiased.limits)
             if simultaneous:
                 reach = frame["se"] * self._band_multiple(draws)
                 frame = frame.assign(
@@ -84,7 +85,7 @@ def answer(
 
 def _widened(draws: np.ndarray, debiased: Debiased, least: np.ndarray | float) -> np.ndarray:
     centre, spread = draws.mean(0), draws.std(0)
-    live = debiased.answered & (spread > 0)
+    live = np.isfinite(debiased.errors) & (spread > 0)
     z = (draws - centre)[:, live] / spread[live]
     # Past the normal's farthest quantile among the draws, the tails are the draws' own.
     usual = np.abs(z).clip(1e-6, stats.norm.isf(0.5 / len(draws)))
@@ -96,6 +97,17 @@ def _widened(draws: np.ndarray, debiased: Debiased, least: np.ndarray | float) -
     widened[:, live] = centre[live] + z * np.maximum(spread, least)[live]
     widened.flags.writeable = False
     return widened
+
+
+def _at_least(frame: pd.DataFrame, limits: np.ndarray | None) -> pd.DataFrame:
+    """Near a weak instrument's flat ridge a posterior is no guide, so it reaches these limits."""
+    if limits is None:
+        return frame
+    ends = {
+        "lower": np.fmin(frame["lower"], limits[0]),
+        "upper": np.fmax(frame["upper"], limits[1]),
+    }
+    return frame.assign(**ends, se=frame["se"].mask(np.isinf(limits[0]), np.inf))
 
 
 def _unbounded(frame: pd.DataFrame, lost: np.ndarray) -> pd.DataFrame:

@@ -1,7 +1,7 @@
 """The debiased estimate of a target: mean(ψ) and all that enters its error."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -20,6 +20,8 @@ from bayesdml.debias.leftover import leftover_variance
 from bayesdml.debias.leverage import Leverage, leverage_of
 from bayesdml.debias.overlap import assess_overlap
 from bayesdml.debias.separation import Separation, find_separation
+from bayesdml.debias.strength import Strength, measure_strength
+from bayesdml.debias.weak import robust_limits
 from bayesdml.estimand import Estimand
 from bayesdml.nuisance import Nuisances
 
@@ -53,6 +55,10 @@ class Debiaser:
         return find_separation(self.problem, self.splits[0])
 
     @cached_property
+    def strength(self) -> Strength | None:
+        return measure_strength(self.problem, self.splits[0])
+
+    @cached_property
     def _leverage(self) -> Leverage:
         return leverage_of(self.problem, self.splits[0])
 
@@ -80,11 +86,19 @@ class Debiaser:
                 found[wanted.moments] = [influence(self.problem, s, wanted) for s in self.splits]
             return self._estimate(wanted, found[wanted.moments], level, over, reasons, variance)
 
-        result = estimated(estimand)
+        result = self._robust(estimated(estimand), estimand)
         representer, *others = (each.representer for each in found[estimand.moments])
         for other in others:
             representer += other
         return result, representer.div_(len(self.splits))
+
+    def _robust(self, result: Debiased, estimand: Estimand) -> Debiased:
+        """With the limits that hold under weak instruments, if these are."""
+        if self.strength is None or not self.strength.weak:
+            return result
+        limits = robust_limits(self.problem, self.strength, estimand, result.errors, result.level)
+        limits.flags.writeable = False
+        return replace(result, limits=limits)
 
     def _separated(self, estimand: Estimand) -> tuple[Reasons, Tensor]:
         """The terms that separation leaves unbounded, and the variance that it adds to the rest."""

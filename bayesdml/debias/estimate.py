@@ -40,6 +40,8 @@ class Debiased(Displayed):
             the effect's shape add to the variance of each term's mean(ψ).
         unanswered: For each term, None or why the data cannot bound it. Its estimate is then NaN,
             and its standard error and interval are infinite.
+        limits: Under weak instruments, the Anderson–Rubin limits (2, R) that replace the usual
+            ones; NaN for a term that keeps those. Where they are infinite, so is the error.
     """
 
     target: str
@@ -56,15 +58,19 @@ class Debiased(Displayed):
     diagnostics: Diagnostics
     _problem: Problem
     _split: Nuisances
+    limits: np.ndarray | None = None
 
     @property
     def errors(self) -> np.ndarray:
         """The standard errors as an array, (R,)."""
-        return np.where(self.answered, np.sqrt(self.covariance_matrix.diagonal()), np.inf)
+        bounded = (
+            self.answered if self.limits is None else self.answered & ~np.isinf(self.limits[0])
+        )
+        return np.where(bounded, np.sqrt(self.covariance_matrix.diagonal()), np.inf)
 
     @property
     def answered(self) -> np.ndarray:
-        """Which terms have a finite interval, (R,)."""
+        """Which terms have an estimate, (R,)."""
         return np.array([reason is None for reason in self.unanswered])
 
     @property
@@ -80,6 +86,12 @@ class Debiased(Displayed):
             if reason:
                 by_reason.setdefault(reason, []).append(term)
         refusals = [f"No bounds for {listed(terms)}. {why}" for why, terms in by_reason.items()]
+        if self.limits is not None and not np.isnan(self.limits).all():
+            refusals.append(
+                "The instruments are weak, so the intervals are Anderson–Rubin sets"
+                + ", and no finite one holds the effect" * bool(np.isinf(self.limits).any())
+                + ". Quote the interval, not the estimate or its error; see first_stage()."
+            )
         return [*refusals, *(finding.message for finding in self.diagnostics.findings)]
 
     @property
@@ -94,7 +106,10 @@ class Debiased(Displayed):
     def interval(self) -> tuple[float | pd.Series, float | pd.Series]:
         reach = sampling.critical_value(self.term_freedom, self.level) * self.errors
         centre = np.nan_to_num(self.values)
-        return self._by_term(centre - reach), self._by_term(centre + reach)
+        ends = np.array([centre - reach, centre + reach])
+        if self.limits is not None:
+            ends = np.where(np.isnan(self.limits), ends, self.limits)
+        return self._by_term(ends[0]), self._by_term(ends[1])
 
     @property
     def covariance(self) -> pd.DataFrame:

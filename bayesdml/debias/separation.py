@@ -113,6 +113,7 @@ def _contrasts(problem: Problem, jacobian: Tensor, part: slice) -> Tensor:
     rows = problem.rows.take(part)
     if rows.available is None:
         return jacobian
+    jacobian = jacobian[:, : rows.available.shape[1]]
     chosen = jacobian.take_along_dim(rows.outcome.long()[:, None, None], 1)
     return (jacobian - chosen) * rows.available[..., None]
 

@@ -16,12 +16,14 @@ from bayesdml.specification import (
     mean_misfit,
     mean_problem,
     quantity_problem,
+    steadied,
     with_curves,
 )
 
 
 def train_all(problem: Problem, trainer: Trainer) -> Estimator:
     """Everything that a fit holds. Call it under `isolated`."""
+    problem = steadied(problem, trainer.rows(problem))
     network = trainer.network(problem)
     written = trainer.estimator(problem, network)
     shaped, shaped_network, bent = _shaped(problem, network, trainer)
@@ -77,6 +79,7 @@ class _OnFirstUse:
 
 
 def _train_shaped(problem: Problem, trainer: Trainer) -> Estimator:
+    problem = steadied(problem, trainer.rows(problem))
     return trainer.estimator(*_shaped(problem, trainer.network(problem), trainer)[:2])
 
 

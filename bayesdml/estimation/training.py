@@ -24,6 +24,8 @@ from bayesdml.nuisance import (
     TreatmentLaw,
     constant_nuisances,
 )
+from bayesdml.nuisance.instrumented import InstrumentedLaw
+from bayesdml.nuisance.learners import LawLearner
 
 
 @dataclass(frozen=True)
@@ -56,7 +58,7 @@ class Trainer:
             plan = CrossFitting(
                 problem,
                 NetworkTheta(problem, self.architecture),
-                self._law(problem),
+                self._law_learner(problem),
                 settings.folds,
                 three_way=settings.split == "three-way",
             )
@@ -67,13 +69,18 @@ class Trainer:
         known = self.known is not None
         return Estimator(problem, settings, self.architecture, posterior, tuple(splits), known)
 
-    def _law(self, problem: Problem) -> KnownLaw | NetworkLaw | EstimatorLaw:
-        curved = bool(problem.likelihood.curves)
+    def _law_learner(self, problem: Problem) -> LawLearner[Any]:
         if self.known is not None:
             return KnownLaw(self.known)
-        if self.learner is not None:
-            return EstimatorLaw(problem, self.learner, curved)
-        return NetworkLaw(problem, curved)
+        if problem.data.instruments:
+            return InstrumentedLaw(problem, self._learnt)
+        return self._learnt(problem)
+
+    def _learnt(self, problem: Problem) -> NetworkLaw:
+        curved = bool(problem.likelihood.curves)
+        if self.learner is None:
+            return NetworkLaw(problem, curved)
+        return EstimatorLaw(problem, self.learner, curved)
 
 
 def _repeated(plan: CrossFitting, settings: Settings, progress: bool) -> list[Nuisances]:

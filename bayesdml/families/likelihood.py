@@ -11,7 +11,7 @@ import torch
 from pyro.distributions import TorchDistribution
 from torch import Tensor
 
-from .autodiff import row_gradients, row_hessians
+from .autodiff import row_gradients
 from .curves import Curve, CurvedLayout, curve_terms, curved_layout
 from .family import Family
 from .handlers import seeded, unvalidated
@@ -184,7 +184,7 @@ class Likelihood:
     def derivatives(self, phi: Tensor, rows: Rows) -> tuple[Tensor, Tensor, Tensor]:
         """The loss (..., n), score (..., n, P) and observed Hessian (..., n, P, P), detached."""
         inputs = torch.broadcast_tensors(*self._inputs(phi, rows), rows.outcome)[:-1]
-        loss, gradient, hessian = row_hessians(lambda u: self.model.loss(u, rows), inputs)
+        loss, gradient, hessian = self.model.derivatives(inputs, rows, len(inputs))
         layout = self.model.layout
         return (loss, layout.pull_gradient(gradient, rows), layout.pull_hessian(hessian, rows))
 
@@ -196,9 +196,7 @@ class Likelihood:
         """
         inputs = torch.broadcast_tensors(*self._inputs(phi, rows), rows.outcome)[:-1]
         count, layout = self.model.layout.index_count, self.model.layout
-        _, gradient, hessian = row_hessians(
-            lambda u: self.model.loss([*u, *inputs[count:]], rows), inputs[:count]
-        )
+        _, gradient, hessian = self.model.derivatives(inputs, rows, count)
         axes = torch.eye(count).to(phi)[:, None].expand(-1, len(gradient), -1)
         jacobian = layout.pull_gradient(axes, rows).movedim(0, 1)
         if count == 1:

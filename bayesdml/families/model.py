@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.distributions import constraints
 from torch.distributions.transforms import Transform
 
+from .autodiff import row_hessians
 from .family import Family
 from .handlers import AnswerSamples, unvalidated
 from .layout import Layout
@@ -56,6 +57,12 @@ class Model:
 
     def loss(self, inputs: Sequence[Tensor], rows: Rows) -> Tensor:
         return -log_likelihood(self.law(inputs, rows), rows.outcome, rows.censored)
+
+    def derivatives(
+        self, inputs: Sequence[Tensor], rows: Rows, count: int
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """The loss, with its gradient and Hessian in the first `count` inputs."""
+        return row_hessians(lambda u: self.loss([*u, *inputs[count:]], rows), inputs[:count])
 
 
 def call_family(

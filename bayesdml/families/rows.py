@@ -18,6 +18,8 @@ class Rows:
         trials: (n,) number of trials behind a count of successes.
         censored: (n,) bool, true where the duration is only known to exceed y.
         available: (n, J) bool, true where the alternative could be chosen.
+        stage: With instruments, the first stage's outcomes and then its regressors, laid out like
+            t. They stay as observed when t is set, which holds each row's shock fixed.
     """
 
     y: Tensor | None
@@ -26,6 +28,7 @@ class Rows:
     trials: Tensor | None = None
     censored: Tensor | None = None
     available: Tensor | None = None
+    stage: Tensor | None = None
 
     @property
     def outcome(self) -> Tensor:
@@ -41,3 +44,11 @@ class Rows:
     def at(self, t: Tensor) -> Rows:
         """The same rows at other treatments, which may carry leading batch dimensions."""
         return replace(self, t=t)
+
+    def at_nodes(self, values: Tensor) -> Rows:
+        """At nodes (K, n, ·) of the treatment's law, which describes any first stage too."""
+        values = values.reshape(len(values), *self.t.shape[:-1], -1)
+        if self.stage is None:
+            return self.at(values)
+        t, stage = values.split([self.t.shape[-1], self.stage.shape[-1]], -1)
+        return replace(self, t=t, stage=stage)

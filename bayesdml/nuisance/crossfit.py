@@ -19,6 +19,7 @@ from bayesdml.nuisance.constants import invert_information, profiled_information
 from bayesdml.nuisance.curvature import Curvature, expected_hessians, regularise
 from bayesdml.nuisance.direct import Trust, correct
 from bayesdml.nuisance.folds import Fold, assign_folds
+from bayesdml.nuisance.instrumented import InstrumentedLaw
 from bayesdml.nuisance.law import TreatmentLaw
 from bayesdml.nuisance.learners import KnownLaw, LawLearner, ThetaLearner
 from bayesdml.nuisance.remainder import draw_error, estimate_remainder
@@ -65,12 +66,17 @@ class CrossFitting:
             remainder = estimate_remainder(problem, found.phi, error, score, seed, follow_up)
         gain = _constant_loss(problem, folds) - loss
         shared = None
-        if not isinstance(self.treatment, KnownLaw):
+        if not self._derived:
             cluster = learning_objective(problem).cluster
             shared = shared_error(problem, score, hessian, curvature, found.grown, cluster, rng)
         return Nuisances(
             labels, found.phi, score, found.law, curvature, inverse, gain, remainder, shared
         )
+
+    @property
+    def _derived(self) -> bool:
+        """T's law is stated, or follows from the first stage, and Λ must stay true to it."""
+        return isinstance(self.treatment, KnownLaw | InstrumentedLaw)
 
     def _deal(self, rng: np.random.Generator) -> tuple[Tensor, list[Fold]]:
         problem = self.problem
@@ -106,7 +112,7 @@ class CrossFitting:
         trust: Trust = "rough" if likelihood.quasi and not likelihood.family.mean_only else "exact"
         if expected is None:
             expected, trust = hessian.mean(0).expand(problem.n, -1, -1), "none"
-        known = isinstance(self.treatment, KnownLaw)
+        known = self._derived
         curvature = regularise(problem, expected, None if known or trust != "exact" else hessian)
         # With a mean model, the chances of discrete or known treatments are all that Λ depends on.
         mean_model = likelihood.family.mean_only and problem.rows.censored is None

@@ -49,7 +49,7 @@ class TreatmentLaw:
         rows = rows.take(part)
         t = self.centres[:, None, part] + self.scale[part] * self.residuals[:, None]
         mass = self.chances[:, None, part] * self.masses[:, None]
-        at = rows.at(t.reshape(self.size, *rows.t.shape))
+        at = rows.at_nodes(t.flatten(0, 1))
         if self.available is not None:
             at = replace(at, available=self.available[:, None].expand(at.t.shape[:-1]))
         return at, mass.flatten(0, 1)

@@ -79,7 +79,8 @@ def with_curves(problem: Problem, network: Network, rows: Tensor, bends: Sequenc
 def _candidates(problem: Problem) -> list[int]:
     """Columns with more than two values that are a source's only term, or that source itself."""
     data, likelihood = problem.data, problem.likelihood
-    if isinstance(likelihood.family, Loss):
+    # A curve in an endogenous treatment would need an instrument for each of its terms.
+    if isinstance(likelihood.family, Loss) or data.instruments:
         return []
     stated = {*problem.priors, *(likelihood.terms[p] for p in problem.wiring.fixed)}
     plain = data.encoder.treatments.plain_columns().values()

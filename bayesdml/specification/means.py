@@ -29,7 +29,13 @@ def mean_misfit(problem: Problem, network: Network) -> bool:
         return not family.per_level and rows.offset is None and _shares_misfit(problem, network)
     canonical = family.builtin and family.name in _CANONICAL
     has_mean = not isinstance(family, Loss) and likelihood.centre in ("mean outcome", "probability")
-    if canonical or not has_mean or family.choice or rows.censored is not None:
+    if (
+        canonical
+        or not has_mean
+        or family.choice
+        or rows.censored is not None
+        or problem.data.instruments
+    ):
         return False
     try:
         residuals = rows.outcome - likelihood.mean(network(problem.inputs), rows)

@@ -8,6 +8,7 @@ from itertools import combinations
 import numpy as np
 
 from bayesdml._util.wording import listed
+from bayesdml.core.instruments import discrete_endogenous
 from bayesdml.core.problem import Problem
 from bayesdml.data.dependence import functions_of
 from bayesdml.targets.levers import LevelLever, Lever, SourceLever, TermLever
@@ -104,6 +105,7 @@ class Treatments:
         data = self.problem.data
         if name in self.columns:
             self._check_free(target, name, self.sources[name].columns)
+            self._check_identified(target, name, self.sources[name].columns)
             return SourceLever(self.problem, name, alternative, self.sources, self._excluded(name))
         for label, dummies in data.factors.items():
             if name != label and name not in (data.terms[at] for at in dummies):
@@ -120,6 +122,7 @@ class Treatments:
             valid = listed(dict.fromkeys([*self.columns, *data.terms]))
             raise ValueError(f"There is no treatment {name!r}. Choose from {valid}.")
         own = data.terms.index(name)
+        self._check_identified(target, name, [own])
         if group := next((group for group in data.linked if own in group), None):
             raise ValueError(
                 f"Target '{target}' cannot move the term '{name}' alone: it is tied to "
@@ -175,6 +178,14 @@ class Treatments:
                 and np.allclose(t[:, at], t[:, a] * t[:, b], 1e-6, 0)
             ]
         return ties
+
+    def _check_identified(self, target: str, name: str, columns: Sequence[int]) -> None:
+        data = self.problem.data
+        if target != "late" and {data.terms[at] for at in columns} & set(discrete_endogenous(data)):
+            raise ValueError(
+                f"Target '{target}' is not identified: an instrument reveals the effect of the "
+                f"two-valued '{name}' only among the rows that it moves. Ask for 'late'."
+            )
 
     def _check_free(self, target: str, name: str, columns: Sequence[int]) -> None:
         terms = self.problem.data.terms

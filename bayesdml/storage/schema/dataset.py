@@ -46,6 +46,9 @@ def pack_dataset(data: Dataset) -> Tree:
             "kind": quantity.kind,
             "line": (quantity.slope, quantity.a, quantity.b),
         },
+        "z": data.z,
+        "instruments": data.instruments,
+        "endogenous": data.endogenous,
         "attributes": list(data.attributes.items()),
     }
 
@@ -92,5 +95,8 @@ def unpack_dataset(saved: Tree, functions: Functions) -> Dataset:
         notes=tuple(saved["notes"]),
         encoder=encoder,
         quantity=quantity and Quantity(quantity["name"], quantity["kind"], *quantity["line"]),
+        z=saved["z"],
+        instruments=tuple(saved["instruments"]),
+        endogenous=tuple(saved["endogenous"]),
         attributes=dict(saved["attributes"]),
     )

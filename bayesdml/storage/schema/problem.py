@@ -4,6 +4,7 @@ import numpy as np
 import torch
 
 from bayesdml import families
+from bayesdml.core.instruments import add_first_stage
 from bayesdml.core.problem import Problem, tensor_rows
 from bayesdml.data import Dataset
 from bayesdml.families import Curve, Family, Likelihood, Loss
@@ -109,6 +110,7 @@ def _bind(
         alternatives=data.alternatives,
         fixed=dict(saved["fixed"]),
     )
+    likelihood = add_first_stage(likelihood, data, tensor_rows(data, uncentred))
     if curves:
         likelihood = likelihood.with_curves(curves, data.terms, data.alternatives)
     for fact, found in ("parameters", list(likelihood.names)), ("quasi", likelihood.quasi):

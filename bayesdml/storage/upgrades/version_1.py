@@ -87,6 +87,9 @@ def _data(data: Tree, arrays: Arrays) -> Tree:
         "input_rows": data["n_input"],
         "index": index,
         "columns": [(name, values(column)) for name, column in data["columns"]],
+        "z": None,
+        "instruments": [],
+        "endogenous": [],
         "quantity": _quantity(data["outcome"]),
         "attributes": _attributes(data["encoder"], arrays["t"]) if arrays["t"].ndim == 3 else [],
     }
