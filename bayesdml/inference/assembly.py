@@ -128,7 +128,8 @@ def _blocks(
         blocks = layer.on_inputs(allowed, [grown, *networks])
         for p, role in roles.items():
             shared = layer.shared([unit for owner, unit in outputs if owner != p])
-            yield from ((p, block, (role, block.kind)) for block in blocks + shared)
+            deep = [b for m in own if m.owner == p for b in layer.linearised(m.unit, m.weights)]
+            yield from ((p, block, (role, block.kind)) for block in blocks + shared + deep)
         borrowed = list(dict.fromkeys(each.unit for each in own))
         for t, network in equations:
             for unit in fitted_means(

@@ -1,4 +1,4 @@
-"""The wide layer: hidden units that are never pruned, in four kinds with a prior scale each.
+"""The wide layer: hidden units that are never pruned, in kinds with a prior scale each.
 
 | kind | activations |
 |---|---|
@@ -6,6 +6,7 @@
 | lines | each other input |
 | bends | products of two soft steps of random inputs, less their linear part |
 | shared | the fitted output of each unit that was grown for another term or for a treatment |
+| network | how the output of `network=` moves with its own weights |
 
 The bends are the leading principal components of a layer twice as wide, so they approximate the
 Gaussian process of the infinitely wide one (Neal 1996) better than as many random units would.
@@ -28,6 +29,8 @@ _MOST_LEVEL_VARIANCE = 1.0
 _FOCUS, _SINGLE = 0.6, 1 / 3
 # A typical step rises over about one and a half standard deviations of its input.
 _STEEPNESS = 1.5
+# 16 MB of directions in the weights of `network=`, for each term.
+_MOST_DIRECTION_ELEMENTS = 2_000_000
 # Rows on which principal components are taken.
 _SAMPLE_ROWS = 2_000
 # A component with this share of the variance adds only time.
@@ -82,6 +85,35 @@ class WideLayer:
         return [
             self._narrowed("shared", unit, self.inputs.new_full((len(outputs),), _SHARED_SD**2))
         ]
+
+    def linearised(self, unit: Unit, multiples: Tensor) -> list[Block]:
+        """The weights of a dense network or module, as they act on a sum of its activations.
+
+        This is the linearised Laplace approximation (Immer, Korzepa and Bauer 2021) under one
+        normal prior, in the directions that move the sum most, which a randomised range finder
+        gives (Halko, Martinsson and Tropp 2011). Weights that the user froze stay as they are.
+        """
+        own, sample = unit.trained_weights, self._sample()
+        free = [each.requires_grad or unit.module is None for each in own]
+        if not any(free):
+            return []
+        mask = torch.cat(
+            [each.new_full((each.numel(),), f) for each, f in zip(own, free, strict=True)]
+        )
+        shift = torch.zeros_like(mask, requires_grad=True)
+        output = multiples @ sample.shifted(unit, shift)
+        count = min(self.width, int(mask.sum()), max(_MOST_DIRECTION_ELEMENTS // len(mask), 1))
+        probes = torch.randn(count, len(output), dtype=output.dtype).to(output)
+        pulled = [
+            torch.autograd.grad(output, shift, probe - probe.mean(), retain_graph=True)[0] * mask
+            for probe in probes
+        ]
+        directions = torch.linalg.qr(torch.stack(pulled, 1)).Q.T * mask
+        tangent = Unit("tangent", (unit,), torch.cat([directions, multiples.expand(count, -1)], 1))
+        total = sample[tangent].var(1).sum()
+        return (
+            [Block("network", tangent, (_BENDS_SD**2 / total).repeat(count))] if total > 0 else []
+        )
 
     def _sample(self) -> Activations:
         return Activations(self.inputs[:, :: -(-self.inputs.shape[1] // _SAMPLE_ROWS)])

@@ -51,7 +51,7 @@ def deep_groups(
     if isinstance(architecture, nn.Module):
         module = copy.deepcopy(architecture).to(x)
         _fit_by_adam(module, objective, x, owners, list(wiring.fixed.items()))
-        unit = Unit("module", (unit,), module=module.requires_grad_(False))
+        unit = Unit("module", (unit,), module=module)
     else:
         widths = [architecture] if isinstance(architecture, int) else architecture
         layers = [nn.Linear(*pair).to(x) for pair in pairwise([x.shape[1], *widths])]
@@ -105,3 +105,4 @@ def _fit_by_adam(
         if waited == _PATIENCE:
             break
     module.load_state_dict(best_state)
+    module.zero_grad()

@@ -16,6 +16,8 @@ GRID = torch.linspace(-REACH, REACH, 145, dtype=torch.float64)
 KINKS = GRID[40:105:4]
 # (length scale, number of eigenfunctions) of each family of curves.
 _CURVE_KERNELS = {"smooth": (1.7, 5), "wiggly": (0.7, 10), "fine": (0.27, 24)}
+# Small beside any weight, and large enough to leave ten digits of a difference.
+_NUDGE = 1e-4
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,15 +35,30 @@ class Unit:
     | tanh | none | tanh of the child |
     | cos | none | the cosine of the child |
     | module | none | a user's torch module on the child |
+    | tangent | (k, weights + m) | slopes of a sum of the child's m activations in its weights |
+
+    A tangent's row holds a direction for the weights of the dense network or module that is its
+    child, then the multiples in the sum.
     """
 
-    kind: Literal["inputs", "mix", "curves", "step", "product", "silu", "tanh", "cos", "module"]
+    kind: Literal[
+        "inputs", "mix", "curves", "step", "product", "silu", "tanh", "cos", "module", "tangent"
+    ]
     children: tuple["Unit", ...] = ()
     values: Tensor | None = None
     module: torch.nn.Module | None = None
 
     def __post_init__(self) -> None:
         make_contiguous(self)
+
+    @property
+    def trained_weights(self) -> list[Tensor]:
+        """Those of a module, or of a dense network from its last layer down; otherwise none."""
+        if self.module is not None:
+            return list(self.module.parameters())
+        if self.kind == "silu" and (mix := self.children[0]).values is not None:
+            return [mix.values, *mix.children[0].trained_weights]
+        return []
 
 
 class Activations:
@@ -76,9 +93,33 @@ class Activations:
             return self.inputs[values]
         if unit.kind == "mix":
             return torch.addmm(values[:, -1:], values[:, :-1], torch.cat(children))
+        if unit.kind == "tangent":
+            return self._slopes(unit.children[0], *values.tensor_split([-len(children[0])], 1))
         if unit.kind == "step":
             return torch.where(children[0] > values[0], values[2], values[1])
         return read_curves(values, children[0][0])
+
+    def shifted(self, unit: Unit, shift: Tensor) -> Tensor:
+        """A unit's activations, with `shift` added to its `trained_weights` laid end to end."""
+        own = unit.trained_weights
+        parts = shift.split([each.numel() for each in own])
+        moved = [each.detach() + part.view_as(each) for each, part in zip(own, parts, strict=True)]
+        if unit.module is not None:
+            named = dict(zip(dict(unit.module.named_parameters()), moved, strict=True))
+            return torch.func.functional_call(unit.module, named, self[unit.children[0]].T).T
+        for _ in moved:
+            unit = unit.children[0].children[0]
+        values = self[unit]
+        for weights in reversed(moved):
+            values = torch.nn.functional.silu(torch.addmm(weights[:, -1:], weights[:, :-1], values))
+        return values
+
+    @torch.no_grad()
+    def _slopes(self, unit: Unit, directions: Tensor, multiples: Tensor) -> Tensor:
+        """By differences, since a user's module need not support forward-mode derivatives."""
+        pairs = zip(directions * _NUDGE, multiples, strict=True)
+        nudged = torch.stack([multiple @ self.shifted(unit, shift) for shift, multiple in pairs])
+        return (nudged - multiples @ self[unit]) / _NUDGE
 
     def standardised(self, units: tuple[Unit, ...], weights: Tensor) -> Unit:
         """The weighted sum of `units`, scaled to mean 0 and variance 1 on these rows."""

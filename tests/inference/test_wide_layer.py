@@ -4,9 +4,13 @@ import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.api as sm
-from fixtures.samples import FORMULA, covariates, fit
+import torch
+from fixtures.samples import FORMULA, confounded, covariates, fit
+from torch import nn
 
 import bayesdml as bd
+from bayesdml._util.runtime import isolated
+from bayesdml.network import Activations
 
 
 def slope_draws(fitted):
@@ -71,3 +75,31 @@ def test_rows_get_the_unseen_part_and_averages_do_not(tmp_path):
     assert rows.mean().std() == pytest.approx(seen.mean().std(), rel=0.1)
     fitted.save(tmp_path / "fit")
     pd.testing.assert_frame_equal(bd.load(tmp_path / "fit").theta(draws=True)["t"], rows)
+
+
+def half_frozen():
+    return nn.Sequential(nn.Linear(3, 4).requires_grad_(False), nn.Tanh(), nn.Linear(4, 2))
+
+
+@pytest.mark.parametrize("build", [lambda: (5, 4), half_frozen], ids=["dense", "module"])
+def test_a_networks_own_weights_are_random(build):
+    with isolated():
+        network = build()
+    estimator = fit(FORMULA, confounded(200), network=network, folds=2, draws=50).estimator
+    tangent = next(unit for unit in estimator.posterior.network.units if unit.kind == "tangent")
+    deep, inputs = tangent.children[0], estimator.problem.inputs
+    weights = [each.detach().clone().requires_grad_() for each in deep.trained_weights]
+    if deep.module is None:
+        hidden = inputs
+        for layer in reversed(weights):
+            hidden = nn.functional.silu(layer[:, :-1] @ hidden + layer[:, -1:])
+    else:
+        hidden = weights[2] @ (weights[0] @ inputs + weights[1][:, None]).tanh()
+        hidden = hidden + weights[3][:, None]
+        assert not tangent.values[:, :16].any()
+    directions, multiples = tangent.values.tensor_split([-len(hidden)], 1)
+    gradient = torch.cat(
+        [g.ravel() for g in torch.autograd.grad(multiples[0] @ hidden[:, 7], weights)]
+    )
+    expected = directions @ gradient
+    assert (Activations(inputs)[tangent][:, 7] - expected).norm() < 1e-3 * expected.norm()
