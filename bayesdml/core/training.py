@@ -18,6 +18,8 @@ from bayesdml.network import (
 
 # A collapse needs many ties, and makes their density over e⁴ times that of the starting fit.
 _TIED_SHARE, _COLLAPSE_GAIN = 0.1, 4.0
+# Where most rows are tied the likelihood has no maximum, so it is enough that one has begun.
+_BEGUN_GAIN = 0.5
 
 
 def training_cap(n: int) -> int:
@@ -43,18 +45,20 @@ def _refuse_collapse(
 ) -> None:
     """A heavy-tailed density can shrink onto a common value, and call all the others outliers."""
     likelihood, rows = problem.likelihood, objective.rows
-    if likelihood.family.discrete or not likelihood.globals:
+    if likelihood.family.discrete or likelihood.family.mean_only or not likelihood.globals:
         return
     common = rows.outcome.mode().values
     tied = rows.outcome == common
-    if not _TIED_SHARE < tied.double().mean() < 1:
+    share = float(tied.double().mean())
+    if not _TIED_SHARE < share < 1:
         return
     start = objective.start().expand(len(tied), -1)
     gain = likelihood.loss(start, rows) - likelihood.loss(network(inputs), rows)
-    if gain[tied].median() > _COLLAPSE_GAIN and gain[~tied].median() < 0:
+    least = _BEGUN_GAIN if share > 0.5 else _COLLAPSE_GAIN
+    if gain[tied].median() > least and gain[~tied].median() < -_BEGUN_GAIN:
         raise ValueError(
             f"'{problem.data.outcome}' is exactly {float(common):g} in "
-            f"{float(tied.double().mean()):.0%} of rows, so the scale of family "
+            f"{share:.0%} of rows, so the scale of family "
             f"'{likelihood.family.name}' shrinks to nothing around that value. Use 'normal' or "
             "'poisson', which need only the mean to be right, or 'tobit' for a mass at zero."
         )

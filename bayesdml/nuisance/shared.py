@@ -10,7 +10,7 @@ the bias is B·mean(Kᵢᵢ). So with K° the kernel less its diagonal, the pred
 has the same mean product with δ as e has, though it need not be near e in any row. Expanding ψ
 around θ̂ − ê removes the bias, for every target, and ψ's variance then holds the noise of ê. It is
 a second-order influence function (Robins, Li, Tchetgen and van der Vaart 2008) with a kernel in
-place of a basis.
+place of a basis. Any S in place of K° serves, with c = tr K / tr(S°K).
 """
 
 import math
@@ -33,8 +33,10 @@ _BLOCK_ROWS, _TESTED_BLOCKS = 2_500, 2
 # The sum of two squared z-statistics, less the search's cost, past which a kernel is used. Noise
 # gets there in a tenth of its tries, and then costs about 3% of the interval's width.
 _EVIDENCE = 4.0
-# Beyond the tested blocks a correction costs real time, so it needs evidence that is not luck.
-_EVIDENCE_FOR_ALL_BLOCKS = 12.0
+# Past this it is not luck, and is worth a factorisation and a pass over every block.
+_STRONG_EVIDENCE = 12.0
+# The noise's variance over the missed part's, in the smoother. It trades bias against variance.
+_NOISE_RATIO = 2.0
 # The bias's prior variance, in squared standard errors: some that no test sees, and more for each
 # share of u's variance that the kernel explains.
 _UNSEEN_BIAS, _BIAS_PER_SHARE = 0.25, 4.0
@@ -143,16 +145,14 @@ def shared_error(
     kernels = candidate_kernels(covariates, grown, kept)
     kernels += pair_kernels(covariates, grown, tested, u[tested, 0], found.r[tested, 0, 0])
     trials = _try(kernels, blocks[:_TESTED_BLOCKS], problem.inputs, kept, found, values)
-    partial = len(blocks) > _TESTED_BLOCKS
-    trials = [
-        t for t in trials if t.evidence > (_EVIDENCE_FOR_ALL_BLOCKS if partial else _EVIDENCE)
-    ]
-    if not trials:
-        return None
-    if partial:
-        strongest = max(trials, key=lambda trial: trial.evidence).kernel
-        trials = _try([strongest], blocks, problem.inputs, kept, found, values)
+    strongest = max(trials, key=lambda trial: trial.evidence)
+    if strongest.evidence > _STRONG_EVIDENCE:
         tested = torch.cat(blocks)
+        trials = _try([strongest.kernel], blocks, problem.inputs, kept, found, values, smooth=True)
+    elif strongest.evidence > _EVIDENCE and len(blocks) <= _TESTED_BLOCKS:
+        trials = [trial for trial in trials if trial.evidence > _EVIDENCE]
+    else:
+        return None
 
     total = found.weights[tested] @ u[tested].square().sum(1)
     odds = u.new_tensor([trial.evidence / 2 for trial in trials]).softmax(0).tolist()
@@ -199,6 +199,7 @@ def _try(
     kept: Sequence[Group],
     found: _Residuals,
     values: Tensor,
+    smooth: bool = False,
 ) -> list[_Trial]:
     """Each kernel's predictions of `values` [u, r], (n, I, 1 + K), on the rows of the blocks."""
     size = values[..., 0].square().mean().sqrt().clamp(min=1e-150)
@@ -213,42 +214,58 @@ def _try(
         # Single precision needs values near 1, and u has the outcome's units under a loss.
         units = torch.ones_like(values[0, 0]).index_fill_(0, rows.new_zeros(1), size)
         own = (values[rows] / units).float()
+        # Projection takes a share k/m of a rough error from these rows, while fitting k weights
+        # adds a share k/n to that of a held-out row.
+        lost = (1 + basis.shape[1] / len(values)) / (1 - basis.shape[1] / len(rows))
         for k, kernel in enumerate(kernels):
-            predicted, block_sums = _predict(kernel.matrix(here, basis), own, weights, cluster)
-            predictions[k, rows] = predicted * units
+            predicted, block_sums = _predict(
+                kernel.matrix(here, basis), own, weights, cluster, smooth
+            )
+            predictions[k, rows] = predicted * units * lost
             sums[k] += block_sums * (size * units) ** units.new_tensor([1, 2, 2])[:, None, None]
     return [_Trial(kernel, predictions[k], *sums[k]) for k, kernel in enumerate(kernels)]
 
 
 def _predict(
-    kernel: Tensor, values: Tensor, weights: Tensor, cluster: Tensor | None
+    kernel: Tensor, values: Tensor, weights: Tensor, cluster: Tensor | None, smooth: bool = False
 ) -> tuple[Tensor, Tensor]:
     """c·K°[u, r] on one block, and the three sums of a _Trial. `kernel` is overwritten."""
-    trace = weights @ kernel.diagonal()
+    trace, prior = weights @ kernel.diagonal(), kernel
+    if smooth:
+        kernel = _smoother(prior)
     kernel.fill_diagonal_(0.0)
     if cluster is not None:
         kernel.masked_fill_(cluster[:, None] == cluster, 0.0)
+    norm = weights @ (kernel * prior) @ weights
     weighted = values * weights[:, None, None]
     u = weighted[..., :1]
     predicted = (kernel @ weighted.flatten(1)).view_as(values)
     if cluster is None:
-        squares = kernel.square_() @ torch.cat([weights[:, None], weighted.flatten(1).square()], 1)
-        norm, base = weights @ squares[:, 0], (u * values).square().sum(0)
-        noise = (u.square() * squares[:, 1:].view_as(values)).sum(0)
+        squares = kernel.square_() @ weighted.flatten(1).square()
+        noise, base = (u.square() * squares.view_as(values)).sum(0), (u * values).square().sum(0)
     else:
         pairs = zip(u.expand_as(values).flatten(1).T, weighted.flatten(1).T, strict=True)
         cells = (_totals(_totals(a[:, None] * kernel * b, cluster).T, cluster) for a, b in pairs)
         noise = torch.stack([each.square().sum() for each in cells]).view_as(values[0])
-        norm, base = (
-            weights @ kernel.square_() @ weights,
-            _totals(u * values, cluster).square().sum(0),
-        )
+        base = _totals(u * values, cluster).square().sum(0)
     # Each pair of rows appears twice in uᵀK°u.
     noise[:, 0] *= 2
     # Where the grown units span the kernel, what is left of it is rounding error.
     inflation = float(trace / norm) if trace > 1e-3 * weights.sum() and norm > 0 else 0.0
     predicted *= inflation
     return predicted, torch.stack([(u * predicted).sum(0), noise * inflation**2, base])
+
+
+def _smoother(kernel: Tensor) -> Tensor:
+    """K(K + λ)⁻¹ off its diagonal, which is all that is used of it.
+
+    K itself leans on its few smoothest directions, and those are the ones that some fold's
+    networks have fitted. This weighs all directions that stand out of the noise alike.
+    """
+    ridge = _NOISE_RATIO * float(kernel.diagonal().mean().clamp(min=1e-3))
+    noisy = kernel.clone()
+    noisy.diagonal().add_(ridge)
+    return torch.cholesky_inverse(cholesky(noisy)).mul_(-ridge)
 
 
 def _totals(values: Tensor, cluster: Tensor) -> Tensor:
