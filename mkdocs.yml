@@ -10,6 +10,7 @@ nav:
       - Data and formulas: data.md
       - Families: families.md
       - Targets: targets.md
+      - Instruments: instruments.md
       - Results: results.md
       - Diagnostics: diagnostics.md
       - Saving: saving.md

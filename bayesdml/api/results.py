@@ -13,6 +13,7 @@ from bayesdml import storage, targets
 from bayesdml._util.display import Displayed, Page
 from bayesdml._util.isolation import isolated_methods
 from bayesdml.analysis import idata, prediction, replication
+from bayesdml.analysis.first_stage import FirstStage, first_stage
 from bayesdml.analysis.heterogeneity import HeterogeneityTest, heterogeneity_test
 from bayesdml.analysis.sensitivity import Sensitivity, sensitivity
 from bayesdml.core.settings import Over, resolve_device
@@ -62,6 +63,10 @@ class Fit(Displayed):
     ) -> HeterogeneityTest:
         """Test that the effect is the same at all values of `covariates`; by default, of all."""
         return heterogeneity_test(self.estimator, target, covariates)
+
+    def first_stage(self) -> FirstStage:
+        """For a fit with instruments: their strength, endogeneity and over-identification."""
+        return first_stage(self.estimator)
 
     def sensitivity(
         self,

@@ -8,6 +8,7 @@ from bayesdml import targets
 from bayesdml._util.isolation import isolated_methods
 from bayesdml._util.wording import listed
 from bayesdml.analysis import prediction
+from bayesdml.analysis.first_stage import strength_of
 from bayesdml.estimand import Subject, Target
 from bayesdml.estimation import Estimator
 from bayesdml.report.comparison import Report, section
@@ -77,6 +78,15 @@ class Plots:
         return checks.overlap(
             self.estimator, _position(term, self.estimator.problem.data.terms), ax
         )
+
+    def first_stage(self, term: str | None = None, *, ax: "Axes | None" = None) -> "Axes":
+        """An endogenous treatment against what the instruments make of it."""
+        from bayesdml.report.plots.first_stage import first_stage
+
+        strength, data = strength_of(self.estimator), self.estimator.problem.data
+        terms = [data.terms[at] for at in data.endogenous]
+        position = _position(term, terms)
+        return first_stage(strength, position, terms[position], ax)
 
     def curvature(self, *, ax: "Axes | None" = None) -> "Axes":
         """The smallest eigenvalue of each row's Λ, against the floor."""

@@ -62,7 +62,7 @@ def disagreeing(answer: Answer) -> tuple[np.ndarray, np.ndarray]:
     se = debiased.errors
     shifted = np.abs(draws.mean(0) - debiased.values) > _SHIFT * se
     # A term that is known exactly differs only by rounding.
-    live = debiased.answered & (se > 1e-9 * np.abs(debiased.values))
+    live = debiased.answered & np.isfinite(se) & (se > 1e-9 * np.abs(debiased.values))
     return shifted & live, (draws.std(0, ddof=1) < _NARROW * se) & live
 
 

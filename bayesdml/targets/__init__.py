@@ -2,6 +2,7 @@
 
 from bayesdml.estimand import Target
 from bayesdml.targets.combine import difference, per_trial, ratio, select
+from bayesdml.targets.compliers import compliers, late
 from bayesdml.targets.demand import elasticity
 from bayesdml.targets.durations import restricted_mean, survival
 from bayesdml.targets.effects import ame, ate, att, contrast, overlap, slope
@@ -22,6 +23,7 @@ __all__ = [
     "att",
     "best_price",
     "bins",
+    "compliers",
     "consumer_surplus",
     "contrast",
     "custom",
@@ -31,6 +33,7 @@ __all__ = [
     "elasticity",
     "exceedance",
     "groups",
+    "late",
     "mean_index",
     "mean_outcome",
     "overlap",

@@ -15,6 +15,8 @@ _NAMES = (
     "ame",
     "att",
     "overlap",
+    "late",
+    "compliers",
     "mean_outcome",
     "mean_index",
     "dose_response",

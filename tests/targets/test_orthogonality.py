@@ -126,7 +126,8 @@ OF_DISTRIBUTIONS = [
 
 def test_no_target_is_left_out():
     tested = {each.factory.__name__ for each in OF_DEMAND + OF_TWO_VALUES + OF_DISTRIBUTIONS}
-    assert tested | {"per_trial"} == set(FACTORIES)
+    # The last two need instruments, and are checked against Wald's ratio where those are.
+    assert tested | {"per_trial", "late", "compliers"} == set(FACTORIES)
 
 
 @pytest.fixture(scope="module", params=[None, {"price": "1"}], ids=["varying", "constant slope"])

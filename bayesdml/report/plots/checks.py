@@ -21,7 +21,13 @@ def overlap(estimator: Estimator, column: int, ax: Axes | None) -> Axes:
         raise ValueError(_no_covariates("overlap"))
     data, term = problem.data, problem.data.terms[column]
     mean = (law.centres * law.chances[..., None]).sum(0) + law.scale * (law.masses @ law.residuals)
-    expected = (mean.reshape(data.t.shape) + problem.t_centre)[..., column].cpu().numpy()
+    expected = (
+        (mean.reshape(*data.t.shape[:-1], -1)[..., : len(data.terms)] + problem.t_centre)[
+            ..., column
+        ]
+        .cpu()
+        .numpy()
+    )
     observed = data.t[..., column]
     if data.available is not None:
         expected, observed = expected[data.available], observed[data.available]
