@@ -20,6 +20,8 @@ from bayesdml.network.units import Activations
 _MAX_ROUNDS, _MAX_POLISH, _MAX_CONSTANT_STEPS, _MAX_HALVINGS = 8, 6, 100, 40
 # In log density: about what a unit from a scan has to repay.
 _RESCAN_GAIN = 15.0
+# Under complete separation the loss falls for ever, until its curvature rounds to zero.
+_VANISHED = 1e-8
 # Prior variances, in units of one row's sampling variance. A constant is as good as free, and a
 # hidden weight may be five times the noise before it is shrunk.
 _CONSTANT_VARIANCE = 1e4
@@ -131,7 +133,7 @@ class _Layer:
         self.constants = torch.zeros_like(self.start)
         self.groups: list[list[Group]] = [[] for _ in range(self.size)]
         self.here = expand(objective, self.start.expand(self.n, -1), bool(wiring.varying))
-        self.last_drop, self.gained = math.inf, 0.0
+        self.last_drop, self.gained, self.first_loss = math.inf, 0.0, self.here.loss
         noise = self.here.score.square().mean(0)
         bend = self.here.curvature.diagonal(0, 1, 2).sum(0) / self.n
         sandwich = torch.where(bend > 0, noise / bend.square(), 1 / noise)
@@ -171,7 +173,7 @@ class _Layer:
     def settle(self, steps: int, tolerance: float) -> None:
         """Newton steps until one gains less than `tolerance` in log density."""
         for step in range(steps):
-            if self.last_drop < tolerance:
+            if self.last_drop < tolerance or 0 <= self.here.loss < _VANISHED * self.first_loss:
                 break
             self.step({}, coupled=step > 2 or any(self.groups))
 

@@ -23,7 +23,7 @@ _RULE_COST, _CONDITION_COST = 1.0, 2.5
 # This share of the whole noise, added to a rule's, keeps it from isolating a handful of rows.
 _ADDED_MASS = 0.004
 # Main effects that are already fitted leave about this share of a rule's evidence in the gradient.
-_UNABSORBED = 0.6
+_UNABSORBED = 0.8
 
 
 def propose_rules(
