@@ -9,7 +9,8 @@ from torch import Tensor
 from bayesdml.core.problem import Problem
 from bayesdml.inference.model import BayesianModel
 from bayesdml.inference.plausible import plausible
-from bayesdml.inference.treatment import fitted_means, grow_treatment
+from bayesdml.inference.subsample import Subsample
+from bayesdml.inference.treatment import treatment_equations
 from bayesdml.inference.unseen import unseen_spread
 from bayesdml.inference.wide import Block, WideLayer
 from bayesdml.network import Activations, Network, Unit, expand
@@ -19,8 +20,6 @@ from bayesdml.network.objective import Expansion
 _TOTAL_WIDTH, _WIDEST, _NARROWEST = 128, 64, 4
 # Rows × bends² that one Hessian may cost, which narrows the layer from 250,000 rows on.
 _HESSIAN_BUDGET = 4e9
-# Each treatment's equation costs a grown network.
-_MAX_EQUATIONS = 6
 # The prior variance of the multiple of a treatment's fitted mean, in one row's sampling
 # variances: as wide as any grown unit's may be.
 _CONFOUNDING_VARIANCE = 25.0
@@ -47,9 +46,9 @@ def build_model(problem: Problem, grown: Network) -> tuple[BayesianModel, Tensor
 
     Draws from torch's generator.
     """
-    rows = slice(0, None, -(-problem.n // _SAMPLE_ROWS))
-    activations, varying = Activations(problem.inputs[:, rows]), bool(problem.wiring.varying)
-    here = expand(problem.objective.take(rows), grown(activations.inputs), varying)
+    sample, varying = Subsample(problem, _SAMPLE_ROWS), bool(problem.wiring.varying)
+    activations = sample.activations
+    here = expand(problem.objective.take(sample.rows), grown(activations.inputs), varying)
     temperature = _temperature(problem, here)
     if not varying:
         model = BayesianModel(problem, plausible(problem, grown), temperature)
@@ -63,12 +62,12 @@ def build_model(problem: Problem, grown: Network) -> tuple[BayesianModel, Tensor
         _Member(
             p, block.unit, torch.zeros_like(block.variance), block.variance * row_variance[p], key
         )
-        for p, block, key in _blocks(problem, grown, rows, activations)
+        for p, block, key in _blocks(sample, grown)
     ]
     effect = 1.0
     if problem.cluster is not None:
         design = _network(grown, members).design(activations.inputs)
-        effect = _design_effect(design.row_gradients(here.score), problem.cluster[rows])
+        effect = sample.design_effect(design.row_gradients(here.score))
         # Growth allowed for the clusters by narrowing its priors, which the temperature now does.
         members = [replace(each, variance=each.variance * effect) for each in members]
     network = _network(grown, members).recentred(problem.inputs, problem.weights)
@@ -91,13 +90,6 @@ def _temperature(problem: Problem, here: Expansion) -> float:
     return dispersion if overdispersed else 1.0
 
 
-def _design_effect(rows: Tensor, cluster: Tensor) -> float:
-    """The variance of gradients (M, n) over clusters against that over rows, on average."""
-    rows = rows - rows.mean(1, keepdim=True)
-    sums = rows.new_zeros(len(rows), int(cluster.max()) + 1).index_add_(1, cluster, rows)
-    return float((sums.square().sum(1) / rows.square().sum(1)).nanmean().nan_to_num(1).clamp(min=1))
-
-
 def _members(network: Network, activations: Activations) -> list[_Member]:
     sizes, start = [len(activations[unit]) for unit in network.units], network.n_parameters
     arrays = (
@@ -109,19 +101,18 @@ def _members(network: Network, activations: Activations) -> list[_Member]:
     ]
 
 
-def _blocks(
-    problem: Problem, grown: Network, rows: slice, activations: Activations
-) -> Iterator[tuple[int, Block, _ScaleKey | None]]:
+def _blocks(sample: Subsample, grown: Network) -> Iterator[tuple[int, Block, _ScaleKey | None]]:
     """The wide layer's blocks and the treatments' fitted means, each with its owner and scale."""
+    problem, activations = sample.problem, sample.activations
     wiring, members = problem.wiring, _members(grown, activations)
     total = min(_TOTAL_WIDTH, problem.n / 2, (_HESSIAN_BUDGET / problem.n) ** 0.5)
     width = max(min(int(total / len(wiring.varying)), _WIDEST), _NARROWEST)
-    layer = WideLayer(problem.inputs, wiring, width)
+    layer = WideLayer(problem, width)
     for allowed in dict.fromkeys(wiring.allowed[p] for p in wiring.varying):
         roles = {p: _role(problem, p) for p in wiring.varying if wiring.allowed[p] == allowed}
         intercepts = [p for p, role in roles.items() if role == "intercepts"]
-        equations = _equations(problem, rows, activations, allowed) if intercepts else []
-        networks = [network for _, network in equations]
+        equations = treatment_equations(sample, allowed) if intercepts else []
+        networks = [each.network for each in equations]
         own = [each for each in members if each.owner in roles]
         theirs = [replace(m, owner=-1) for each in networks for m in _members(each, activations)]
         outputs = [(m.owner, activations.standardised((m.unit,), m.weights)) for m in own + theirs]
@@ -131,11 +122,9 @@ def _blocks(
             deep = [b for m in own if m.owner == p for b in layer.linearised(m.unit, m.weights)]
             yield from ((p, block, (role, block.kind)) for block in blocks + shared + deep)
         borrowed = list(dict.fromkeys(each.unit for each in own))
-        for t, network in equations:
-            for unit in fitted_means(
-                t, problem.weights[rows], activations, network, borrowed, blocks
-            ):
-                block = Block("treatment", unit, t.new_tensor([_CONFOUNDING_VARIANCE]))
+        for equation in equations:
+            for unit in equation.fitted_means(borrowed, blocks):
+                block = Block("treatment", unit, equation.t.new_tensor([_CONFOUNDING_VARIANCE]))
                 yield from ((p, block, None) for p in intercepts)
 
 
@@ -145,20 +134,6 @@ def _role(problem: Problem, p: int) -> str:
     if p >= len(likelihood.terms):
         return "globals"
     return "slopes" if p in likelihood.slopes else "intercepts"
-
-
-def _equations(
-    problem: Problem, rows: slice, activations: Activations, allowed: tuple[int, ...]
-) -> list[tuple[Tensor, Network]]:
-    """For each treatment column, its standardised values and the network grown for their mean."""
-    columns, weights = problem.rows.t[rows].flatten(1), problem.weights[rows]
-    moving = (columns.amax(0) > columns.amin(0)).nonzero()[:_MAX_EQUATIONS, 0].tolist()
-    equations = []
-    for column in moving:
-        t = columns[:, column] - weights @ columns[:, column] / weights.sum()
-        t = t / t.std()
-        equations.append((t, grow_treatment(problem, rows, t, activations, allowed)))
-    return equations
 
 
 def _network(grown: Network, members: list[_Member]) -> Network:

@@ -7,10 +7,10 @@ import torch
 from torch import Tensor
 
 from bayesdml._util.runtime import chunks
-from bayesdml.inference.factors import cholesky
 from bayesdml.inference.model import BayesianModel, Quadratic
 from bayesdml.inference.scales import settle_scales
 from bayesdml.network import Design, expand
+from bayesdml.network.factorise import cholesky
 
 _MAX_STEPS = 60
 # The mean squared step, in posterior standard deviations, after which the samplers do the rest.
@@ -52,16 +52,17 @@ def find_mode(model: BayesianModel) -> Laplace:
         outer = stretch * stretch[:, None] / temperature
         curvature = whole.hessian[free][:, free] * outer
         gradient = stretch * whole.gradient[free] / temperature - pull.detach()
-        factor = cholesky(curvature + bend.diag()) if gradient.isfinite().all() else None
+        finite = all(each.isfinite().all() for each in (gradient, curvature, bend))
         value = whole.loss / temperature - float(log_prior.detach())
         if best is not None:
             before = torch.cat([best.mode[:size], point[size:]])
             lowest = best.expansion.loss / temperature - float(model.log_prior(before))
-            if factor is None or not value <= lowest:
+            if not finite or not value <= lowest:
                 point = (point + best.mode) / 2
                 continue
-        if factor is None:
+        if not finite:
             break
+        factor = cholesky(curvature + bend.diag())
         noise = None if noise is None else noise[free][:, free] * outer / temperature
         best = Laplace(point, factor, whole, None if noise is None else noise + bend.diag())
 
@@ -75,7 +76,7 @@ def find_mode(model: BayesianModel) -> Laplace:
             moves = torch.nn.functional.pad(log_scales - point[size:], (0, 1))
             bend = bend * (-2 * moves[scaled_by]).exp()
             factor = cholesky(curvature + bend.diag())
-        if factor is None or not goal.isfinite().all():
+        if not goal.isfinite().all():
             break
         distance = ((goal - point[free]) @ factor).square().sum()
         settled = bool(((log_scales - point[size:]).abs() < 0.5).all())

@@ -10,6 +10,7 @@ import torch
 
 from bayesdml.core.problem import Problem
 from bayesdml.families.family import LATENT_OUTCOME, OUTCOME
+from bayesdml.inference.subsample import Subsample
 from bayesdml.network import Network
 
 # In units of the index: what a term's mean may add, and what a unit may that growth did not want.
@@ -26,7 +27,7 @@ def plausible(problem: Problem, network: Network) -> Network:
     if not family.builtin or family.choice or family.link in (OUTCOME, LATENT_OUTCOME):
         return network
     size, terms = network.n_parameters, len(likelihood.terms)
-    sample = slice(0, None, -(-problem.n // _SAMPLE_ROWS))
+    sample = Subsample(problem, _SAMPLE_ROWS).rows
     rows = problem.rows.take(sample)
     jacobian = likelihood.index_derivatives(network.weights[:size], rows)[2]
     reach = jacobian.square().sum(1).mean(0)

@@ -15,8 +15,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from bayesdml.inference.factors import cholesky
 from bayesdml.inference.model import LOG_SCALE_SD
+from bayesdml.network.factorise import cholesky
 
 # Moves of a log scale. The step is under the posterior spread that a few hundred weights leave.
 _MOVES = torch.linspace(-6.0, 6.0, 241, dtype=torch.float64)
@@ -156,8 +156,8 @@ def rescaling(
         axes[each.members[:, None], (scale == g).nonzero()[:, 0]] = each.axes
     back = torch.cat([each.response * (scaled_by == g) for g, each in enumerate(scales)])
     rest = factor[scaled_by < 0]
-    if (own := cholesky(rest @ rest.T)) is not None:
-        back[:, scaled_by < 0] = -torch.cholesky_solve(rest @ (back @ factor).T, own).T
+    own = cholesky(rest @ rest.T)
+    back[:, scaled_by < 0] = -torch.cholesky_solve(rest @ (back @ factor).T, own).T
     return Rescaling(
         axes,
         torch.cat([each.share for each in scales]),

@@ -7,7 +7,7 @@ Puelz (2018), with a multiple of its own for each kind of unit.
 """
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -15,19 +15,102 @@ from torch import Tensor
 from bayesdml import families
 from bayesdml.core.problem import Problem
 from bayesdml.families import Rows
-from bayesdml.inference.factors import cholesky
+from bayesdml.inference.diffuse import MAX_ROWS, diffuse_means
 from bayesdml.inference.scales import settle_scales
+from bayesdml.inference.subsample import Subsample
 from bayesdml.inference.wide import Block
-from bayesdml.network import Activations, Network, Unit, Wiring, train
+from bayesdml.network import Activations, Network, Unit, input_unit, train
+from bayesdml.network.factorise import cholesky
 
-# Rounds of learning the noise and the scales in turn; a third changes little.
+# Each treatment's equation costs a grown network.
+_MAX_EQUATIONS = 6
+# Rounds of learning the noise and the scales in turn.
 _ROUNDS = 2
 # The sd that a unit of the outcome's network adds to a standardised T, at its median scale.
 _BORROWED_SD = 0.05
 
 
+@dataclass(frozen=True)
+class Equation:
+    """A standardised treatment column `t` on the sample, and the network grown for its mean."""
+
+    sample: Subsample
+    allowed: tuple[int, ...]
+    t: Tensor
+    network: Network
+
+    def fitted_means(self, borrowed: Sequence[Unit], wide: Sequence[Block]) -> list[Unit]:
+        """The posterior mean of E[t | x], as a unit for each block.
+
+        The blocks are this network's units, those `borrowed` from the outcome's, the `wide`
+        layer's, and the diffuse processes. All but the first have a scale that is learnt here.
+        """
+        problem, activations, grown = self.sample.problem, self.sample.activations, self.network
+        blocks = [(grown.units, grown.variance[1:])]
+        if borrowed:
+            totals = [activations[u].var(1).sum().expand(len(activations[u])) for u in borrowed]
+            blocks.append((tuple(borrowed), _BORROWED_SD**2 / torch.cat(totals).clamp(min=1e-12)))
+        blocks += [((block.unit,), block.variance) for block in wide]
+        if not (units := [unit for own, _ in blocks for unit in own]):
+            return []
+        features = torch.cat([activations[unit] for unit in units])
+        weights, residuals = self._regress(features, [variance for _, variance in blocks])
+        means = [
+            Unit("mix", own, torch.nn.functional.pad(part, (0, 1))[None])
+            for (own, _), part in zip(blocks, weights, strict=True)
+            if own
+        ]
+        tame = [i for i in self.allowed if not problem.wiring.heavy[i]]
+        # Within a cluster, neighbours share their noise too.
+        if problem.n <= MAX_ROWS and problem.cluster is None and tame:
+            bends = {block.unit for block in wide if block.kind == "bends"}
+            plain = [unit for unit in units if unit not in bends]
+            means += diffuse_means(residuals, activations, input_unit(tame), plain)
+        return means
+
+    def _regress(
+        self, features: Tensor, variances: Sequence[Tensor]
+    ) -> tuple[Sequence[Tensor], Tensor]:
+        """Each block's weights, and the residuals."""
+        t, row_weights = self.t, self.sample.problem.weights[self.sample.rows]
+        features = features - (features @ row_weights / row_weights.sum())[:, None]
+        variance, sizes = torch.cat(list(variances)), [len(each) for each in variances]
+        scaled_by = torch.repeat_interleave(torch.tensor(sizes, device=t.device)) - 1
+        weighted = features * row_weights
+        gram, pull = weighted @ features.T, weighted @ t
+
+        residuals = t - self.network(self.sample.activations.inputs)[:, 0]
+        effect = self.sample.design_effect(weighted * residuals)
+        log_scales = t.new_zeros(len(sizes) - 1)
+        for _ in range(_ROUNDS):
+            noise = effect * (row_weights @ residuals.square() / len(t)).clamp(min=1e-12)
+            prior = variance * (2 * torch.nn.functional.pad(log_scales, (0, 1))[scaled_by]).exp()
+            covariance = torch.cholesky_inverse(cholesky(gram / noise + prior.reciprocal().diag()))
+            mean, _, log_scales = settle_scales(
+                covariance @ pull / noise, covariance, scaled_by, variance.sqrt(), log_scales
+            )
+            residuals = t - mean @ features
+        return mean.split(sizes), residuals
+
+
+def treatment_equations(sample: Subsample, allowed: tuple[int, ...]) -> list[Equation]:
+    """One for each of the first treatment columns, on the `allowed` inputs."""
+    problem = sample.problem
+    columns, weights = problem.rows.t[sample.rows].flatten(1), problem.weights[sample.rows]
+    equations = []
+    for t in columns.T[columns.amax(0) > columns.amin(0)][:_MAX_EQUATIONS]:
+        t = (t - weights @ t / weights.sum()) / t.std()
+        network = grow_treatment(problem, sample.rows, t, sample.activations, allowed)
+        equations.append(Equation(sample, allowed, t, network))
+    return equations
+
+
 def grow_treatment(
-    problem: Problem, rows: slice, t: Tensor, activations: Activations, allowed: tuple[int, ...]
+    problem: Problem,
+    rows: slice | Tensor,
+    t: Tensor,
+    activations: Activations,
+    allowed: tuple[int, ...],
 ) -> Network:
     """A network for the mean of one treatment column, grown by least squares."""
     data = Rows(t, t.new_zeros(len(t), 0))
@@ -35,53 +118,5 @@ def grow_treatment(
         families.resolve("normal"), data, outcome="treatment", terms=[], fixed={"scale": 1.0}
     )
     objective = replace(problem.objective.take(rows), likelihood=likelihood, rows=data)
-    wiring = Wiring((allowed,), problem.wiring.curved, problem.wiring.heavy)
+    wiring = replace(problem.wiring, allowed=(allowed,), fixed={})
     return train(objective, activations, wiring)[0]
-
-
-def fitted_means(
-    t: Tensor,
-    row_weights: Tensor,
-    activations: Activations,
-    grown: Network,
-    borrowed: Sequence[Unit],
-    wide: Sequence[Block],
-) -> list[Unit]:
-    """The posterior mean of E[t | x] for a standardised t (n,), as a unit for each block.
-
-    The blocks are the `grown` units, those `borrowed` from the outcome's network, and the `wide`
-    layer's. All but the first have a scale that is learnt here.
-    """
-    blocks = [(grown.units, grown.variance[1:])]
-    if borrowed:
-        totals = [activations[u].var(1).sum().expand(len(activations[u])) for u in borrowed]
-        blocks.append((tuple(borrowed), _BORROWED_SD**2 / torch.cat(totals).clamp(min=1e-12)))
-    blocks += [((block.unit,), block.variance) for block in wide]
-    features = torch.cat([activations[unit] for units, _ in blocks for unit in units])
-    features = features - (features @ row_weights / row_weights.sum())[:, None]
-    variance = torch.cat([each for _, each in blocks])
-    sizes = [len(each) for _, each in blocks]
-    scaled_by = torch.repeat_interleave(torch.tensor(sizes, device=t.device)) - 1
-    weighted = features * row_weights
-    gram, pull = weighted @ features.T, weighted @ t
-
-    residuals = t - grown.weights[0] - grown.weights[1:] @ features[: sizes[0]]
-    log_scales, mean = t.new_zeros(len(blocks) - 1), None
-    for _ in range(_ROUNDS):
-        noise = (row_weights @ residuals.square() / len(t)).clamp(min=1e-12)
-        prior = variance * (2 * torch.nn.functional.pad(log_scales, (0, 1))[scaled_by]).exp()
-        factor = cholesky(gram / noise + prior.reciprocal().diag())
-        if factor is None:
-            return []
-        covariance = torch.cholesky_inverse(factor)
-        mean, _, log_scales = settle_scales(
-            covariance @ pull / noise, covariance, scaled_by, variance.sqrt(), log_scales
-        )
-        residuals = t - mean @ features
-    assert mean is not None
-    parts = zip(blocks, mean.split(sizes), strict=True)
-    return [
-        Unit("mix", units, torch.nn.functional.pad(weights, (0, 1))[None])
-        for (units, _), weights in parts
-        if units
-    ]

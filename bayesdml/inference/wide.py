@@ -14,11 +14,14 @@ Gaussian process of the infinitely wide one (Neal 1996) better than as many rand
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import torch
 from torch import Tensor
 
-from bayesdml.network import Activations, Network, Unit, Wiring, input_unit
+from bayesdml.core.problem import Problem
+from bayesdml.inference.subsample import Subsample
+from bayesdml.network import Activations, Network, Unit, input_unit
 
 # Prior sds at the median scale, in one row's standard errors, tuned on the benchmark's designs:
 # of one level's effect, of all the lines together, of all the bends, and of one shared unit.
@@ -48,17 +51,19 @@ class Block:
 
 @dataclass(frozen=True)
 class WideLayer:
-    """Builds the blocks on inputs (d, n). `width` bounds the activations of each."""
+    """Builds a problem's blocks. `width` bounds the activations of each."""
 
-    inputs: Tensor
-    wiring: Wiring
+    problem: Problem
     width: int
 
     def on_inputs(self, allowed: Sequence[int], networks: Sequence[Network]) -> list[Block]:
         """The levels, lines and bends of the `allowed` inputs. Draws from torch's generator."""
-        span, curved = self.inputs.amax(1) - self.inputs.amin(1), self.wiring.curved
+        span, curved = (
+            self.problem.inputs.amax(1) - self.problem.inputs.amin(1),
+            self.problem.wiring.curved,
+        )
         # A heavy tail is read through its normal scores, since its line would extrapolate wildly.
-        tame = [i for i in allowed if not self.wiring.heavy[i] and span[i] > 0]
+        tame = [i for i in allowed if not self.problem.wiring.heavy[i] and span[i] > 0]
         levels, lines = [i for i in tame if not curved[i]], [i for i in tame if curved[i]]
         blocks = []
         if levels:
@@ -80,10 +85,12 @@ class WideLayer:
         if not outputs:
             return []
         unit = Unit(
-            "mix", tuple(outputs), torch.eye(len(outputs), len(outputs) + 1).to(self.inputs)
+            "mix", tuple(outputs), torch.eye(len(outputs), len(outputs) + 1).to(self.problem.inputs)
         )
         return [
-            self._narrowed("shared", unit, self.inputs.new_full((len(outputs),), _SHARED_SD**2))
+            self._narrowed(
+                "shared", unit, self.problem.inputs.new_full((len(outputs),), _SHARED_SD**2)
+            )
         ]
 
     def linearised(self, unit: Unit, multiples: Tensor) -> list[Block]:
@@ -93,7 +100,7 @@ class WideLayer:
         normal prior, in the directions that move the sum most, which a randomised range finder
         gives (Halko, Martinsson and Tropp 2011). Weights that the user froze stay as they are.
         """
-        own, sample = unit.trained_weights, self._sample()
+        own, sample = unit.trained_weights, self._sample
         free = [each.requires_grad or unit.module is None for each in own]
         if not any(free):
             return []
@@ -115,15 +122,16 @@ class WideLayer:
             [Block("network", tangent, (_BENDS_SD**2 / total).repeat(count))] if total > 0 else []
         )
 
+    @cached_property
     def _sample(self) -> Activations:
-        return Activations(self.inputs[:, :: -(-self.inputs.shape[1] // _SAMPLE_ROWS)])
+        return Subsample(self.problem, _SAMPLE_ROWS).activations
 
     def _narrowed(self, kind: str, unit: Unit, variance: Tensor, widths: int = 1) -> Block:
         """The unit itself, or its prior's leading components if it has too many activations."""
         if len(variance) <= widths * self.width:
             return Block(kind, unit, variance)
         spread = variance.sqrt()
-        _, axes = _components(self._sample()[unit] * spread[:, None], widths * self.width)
+        _, axes = _components(self._sample[unit] * spread[:, None], widths * self.width)
         mixed = Unit("mix", (unit,), torch.nn.functional.pad(axes * spread, (0, 1)))
         return Block(kind, mixed, spread.new_ones(len(axes)))
 
@@ -132,8 +140,11 @@ class WideLayer:
         count = 2 * self.width
         used, picks = torch.multinomial(chances, 2 * count, True).unique(return_inverse=True)
         used = torch.tensor(tame)[used]
-        source, curved = input_unit(used.tolist()), torch.tensor(self.wiring.curved)[used][picks]
-        values, span = self._sample()[source].cpu(), span[used][picks]
+        source, curved = (
+            input_unit(used.tolist()),
+            torch.tensor(self.problem.wiring.curved)[used][picks],
+        )
+        values, span = self._sample[source].cpu(), span[used][picks]
         # A step falls at a random row's value, or else sharply between an input's two values.
         at = values[picks, torch.randint(values.shape[1], picks.shape)]
         at = at.where(curved, values.amin(1)[picks] + span / 2)
@@ -144,12 +155,12 @@ class WideLayer:
         single = slice(count, count + int(_SINGLE * count))
         weights[single] = 0.0
         weights[single, -1] = 2.0
-        halves = weights.to(self.inputs).chunk(2)
+        halves = weights.to(self.problem.inputs).chunk(2)
         steps = tuple(Unit("tanh", (Unit("mix", (source,), half),)) for half in halves)
         return Unit("product", steps), source
 
     def _bends(self, products: Unit, source: Unit) -> list[Block]:
-        sample = self._sample()
+        sample = self._sample
         hidden, lines = (sample[unit] - sample[unit].mean(1, True) for unit in (products, source))
         gram = lines @ lines.T
         # The ridge allows for inputs that repeat each other.

@@ -7,7 +7,7 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from bayesdml._util.runtime import make_contiguous
+from bayesdml._util.runtime import chunks, make_contiguous
 
 # Standard deviations that the curves span; a normal input leaves it 7 times in a million.
 REACH = 4.5
@@ -34,6 +34,7 @@ class Unit:
     | silu | none | x·sigmoid(x) of the child |
     | tanh | none | tanh of the child |
     | cos | none | the cosine of the child |
+    | radial | (k, m + 1) | a sum of k bumps of the child's m activations: centres, then heights |
     | module | none | a user's torch module on the child |
     | tangent | (k, weights + m) | slopes of a sum of the child's m activations in its weights |
 
@@ -42,7 +43,17 @@ class Unit:
     """
 
     kind: Literal[
-        "inputs", "mix", "curves", "step", "product", "silu", "tanh", "cos", "module", "tangent"
+        "inputs",
+        "mix",
+        "curves",
+        "step",
+        "product",
+        "silu",
+        "tanh",
+        "cos",
+        "radial",
+        "module",
+        "tangent",
     ]
     children: tuple["Unit", ...] = ()
     values: Tensor | None = None
@@ -95,6 +106,11 @@ class Activations:
             return torch.addmm(values[:, -1:], values[:, :-1], torch.cat(children))
         if unit.kind == "tangent":
             return self._slopes(unit.children[0], *values.tensor_split([-len(children[0])], 1))
+        if unit.kind == "radial":
+            points, parts = children[0], chunks(children[0].shape[1], len(values))
+            return torch.cat([values[:, -1] @ radial(values[:, :-1], points[:, p]) for p in parts])[
+                None
+            ]
         if unit.kind == "step":
             return torch.where(children[0] > values[0], values[2], values[1])
         return read_curves(values, children[0][0])
@@ -129,6 +145,13 @@ class Activations:
         unit = Unit("mix", units, (torch.cat([weights, -centre[None]]) / spread)[None])
         self._known[unit] = ((total - centre) / spread)[None]
         return unit
+
+
+def radial(centres: Tensor, points: Tensor) -> Tensor:
+    """exp(−‖centre − point‖²), (k, n), for centres (k, m) and points (m, n)."""
+    exponent = torch.addmm(-points.square().sum(0), centres, points, alpha=2)
+    # Subnormal numbers would slow every later product.
+    return exponent.sub_(centres.square().sum(1, True)).clamp_(-30, 0).exp_()
 
 
 def read_curves(table: Tensor, at: Tensor) -> Tensor:

@@ -52,6 +52,18 @@ def test_weak_confounders_are_not_shrunk_into_the_slope():
     assert draws.std() == pytest.approx(reference.bse[1], rel=0.15)
 
 
+def test_most_of_a_diffuse_confounder_is_taken_out():
+    """A draw from a Gaussian process of eight covariates, which no few units describe."""
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(1500, 8))
+    waves = np.cos(x @ rng.normal(0, 0.5, (8, 300)) + rng.uniform(0, 2 * np.pi, 300))
+    confounder = waves @ rng.normal(0, 150**-0.5, 300)
+    t, y = 0.6 * confounder + rng.normal(size=1500), confounder + rng.normal(size=1500)
+    bias = sm.OLS(y, sm.add_constant(np.column_stack([t, x, x**2]))).fit().params[1]
+    draws = slope_draws(fit(y=y, t=t, x=x, folds=2))
+    assert abs(draws.mean()) < 0.3 * bias and draws.std() < 0.05
+
+
 def test_overdispersed_counts_widen_a_poisson_posterior():
     frame, rng = covariates(800)
     frame["t"] = rng.normal(size=800)
