@@ -28,7 +28,7 @@ def default_folds(n: int) -> int:
 
 def default_repeats(n: int) -> int:
     """In a small sample the split itself moves the estimate, and further splits are cheap."""
-    return 3 if n < 1_000 else 2 if n < 2_000 else 1
+    return 3 if n < 1_500 else 2 if n < 2_000 else 1
 
 
 def discrete_columns(data: Dataset, most_values: int = 2) -> tuple[list[int], np.ndarray]:
