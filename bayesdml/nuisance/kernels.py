@@ -23,6 +23,8 @@ _BROAD, _NARROW, _RELEVANT = 2.3, 8.0, 4.0
 _FEW_INPUTS = 7
 # Cells along each input of a pair's histogram, and the sharpness that reaches as far as one cell.
 _PAIR_GRIDS = {7: 25.0, 20: 250.0}
+# Log prior odds against any pair. A sharp kernel is noisy, so one used by luck does much harm.
+_PAIR_COST = 2.0
 # Arbitrary budgets for the inputs whose pairs are scanned, and for the directions projected out.
 _PAIR_INPUTS, _MAX_DIRECTIONS = 12, 300
 
@@ -103,7 +105,7 @@ def pair_kernels(
     pairs = torch.tensor(list(combinations(range(len(among)), 2)), device=u.device)
     ranks = _ranks(covariates.inputs[among][:, rows])
     columns = torch.stack([u, r, u * u, r * r, u * r, u**4, (u * r) ** 2])
-    cost = math.log(len(pairs) * len(_PAIR_GRIDS))
+    cost = _PAIR_COST + math.log(len(pairs) * len(_PAIR_GRIDS))
     found, most = [], 2 * cost
     for size, sharpness in _PAIR_GRIDS.items():
         bins = (ranks * size).long()

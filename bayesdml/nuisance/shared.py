@@ -104,7 +104,8 @@ class _Trial:
         """The bias's posterior mean over its unbiased estimate. `total` is Σ u² on these rows."""
         noise = float((self.noises / self.bases)[:, 1:].nan_to_num(0.0, 0.0).max())
         share = float((self.products[:, 0] - self.noises[:, 0].sqrt()).relu().sum() / total)
-        prior = _UNSEEN_BIAS + _BIAS_PER_SHARE * share + noise * max(self.cross**2 - 2, 0)
+        seen = max(self.cross**2 - _EVIDENCE - 2 * self.kernel.cost, 0)
+        prior = _UNSEEN_BIAS + _BIAS_PER_SHARE * share + noise * seen
         return prior / (prior + noise)
 
 
