@@ -18,8 +18,8 @@ from bayesdml.network.objective import Expansion
 
 # Bends over all the varying parameters, and for any one of them. Cost grows as their square.
 _TOTAL_WIDTH, _WIDEST, _NARROWEST = 128, 64, 4
-# Rows × bends² that one Hessian may cost, which narrows the layer from 250,000 rows on.
-_HESSIAN_BUDGET = 4e9
+# Rows × bends² that one Hessian may cost, which narrows the layer from 60,000 rows on.
+_HESSIAN_BUDGET = 1e9
 # The prior variance of the multiple of a treatment's fitted mean, in one row's sampling
 # variances: as wide as any grown unit's may be.
 _CONFOUNDING_VARIANCE = 25.0

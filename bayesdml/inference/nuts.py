@@ -4,6 +4,9 @@ Where the weights' posterior is nearly N(0, I), each transition runs on that nor
 accepted or refused by the model's exact density: Liu's (2001) surrogate transition. The scales then
 take a Metropolis step. NUTS is reversible, so the chain is still exact, at one pass through the
 likelihood for each draw and none backwards.
+
+Leapfrog steps are reversible and keep volume under any force. Under twice the normal's own, a step
+of 1 is a quarter turn that keeps its energy exactly, so one step makes a whole trajectory.
 """
 
 import math
@@ -58,17 +61,19 @@ def run_chain(
         nonlocal evaluations
         evaluations += 1
         u = parameters["u"]
-        return u @ u / 2 if normal else -posterior.log_density(u)
+        if not normal:
+            return -posterior.log_density(u)
+        square = u @ u
+        return square - square.detach() / 2
 
     size = len(posterior.root if normal else posterior.origin)
-    # On a normal this step is accepted four times in five, and a longer path than 1.8 adds little.
-    step = min(1.33 * size**-0.25, 0.9)
     kernel = _Kernel(
         potential_fn=potential,
-        step_size=step,
+        # To start with, the step that a normal accepts four times in five.
+        step_size=1.0 if normal else min(1.33 * size**-0.25, 0.9),
         adapt_step_size=not normal,
         adapt_mass_matrix=False,
-        max_tree_depth=math.ceil(math.log2(1 + 1.8 / step)) if normal else 8,
+        max_tree_depth=1 if normal else 8,
     )
     u = torch.randn(len(posterior.origin), dtype=torch.float64).to(posterior.origin)
     kernel.initial_params = {"u": u[:size].clone()}
