@@ -31,10 +31,13 @@ from bayesdml.nuisance.kernels import Kernel, candidate_kernels, fitted_basis, p
 # Kernels join rows only within random blocks, which keeps time and memory linear in n.
 _BLOCK_ROWS, _TESTED_BLOCKS = 2_500, 2
 # The sum of two squared z-statistics, less the search's cost, past which a kernel is used. Noise
-# gets there in a tenth of its tries, and then costs about 3% of the interval's width.
+# gets there in a tenth of its tries.
 _EVIDENCE = 4.0
 # Past this it is not luck, and is worth a factorisation and a pass over every block.
 _STRONG_EVIDENCE = 12.0
+# Short of it, a kernel is used because its shift is large, and ψ's variance would understate what
+# luck then does. So it may move the estimate by only this many standard errors.
+_WEAK_SHIFT = 0.4
 # The noise's variance over the missed part's, in the smoother. It trades bias against variance.
 _NOISE_RATIO = 2.0
 # The bias's prior variance, in squared standard errors: some that no test sees, and more for each
@@ -106,7 +109,10 @@ class _Trial:
         share = float((self.products[:, 0] - self.noises[:, 0].sqrt()).relu().sum() / total)
         seen = max(self.cross**2 - _EVIDENCE - 2 * self.kernel.cost, 0)
         prior = _UNSEEN_BIAS + _BIAS_PER_SHARE * share + noise * seen
-        return prior / (prior + noise)
+        weight, shift = prior / (prior + noise), self.cross * math.sqrt(noise)
+        if self.evidence <= _STRONG_EVIDENCE and weight * shift > _WEAK_SHIFT:
+            return _WEAK_SHIFT / shift
+        return weight
 
 
 def shared_error(
