@@ -11,6 +11,7 @@ nav:
       - Families: families.md
       - Targets: targets.md
       - Instruments: instruments.md
+      - Decisions: decisions.md
       - Results: results.md
       - Diagnostics: diagnostics.md
       - Saving: saving.md

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from bayesdml.api.results import Fit as Fit
     from bayesdml.api.results import compare as compare
     from bayesdml.api.results import load as load
+    from bayesdml.api.results import table as table
     from bayesdml.report import Report as Report
     from bayesdml.study import Estimate as Estimate
     from bayesdml.study import Sample as Sample
@@ -29,6 +30,7 @@ _NAMES = {
     "Fit": "api.results",
     "compare": "api.results",
     "load": "api.results",
+    "table": "api.results",
     "Report": "report",
     "Estimate": "study",
     "Sample": "study",

@@ -8,7 +8,7 @@ from html import escape
 
 import numpy as np
 import pandas as pd
-from tabulate import tabulate
+from tabulate import SEPARATING_LINE, tabulate
 
 from bayesdml._util.characters import printable
 
@@ -47,7 +47,7 @@ class Page:
     def html(self) -> str:
         tables = "".join(render(table, "html") for table in self.tables)
         notes = "".join(f"<li>{escape(note)}</li>" for note in self.notes)
-        title = f"<p><strong>{escape(self.title)}</strong></p>"
+        title = f"<p><strong>{escape(self.title)}</strong></p>" * bool(self.title)
         return f'{_STYLE}<div class="{_CLASSES}">{title}{tables}<ul>{notes}</ul></div>'
 
 
@@ -65,13 +65,20 @@ class Displayed(ABC):
 
 
 def render(table: pd.DataFrame, style: str, spell: Callable[[str], str] = str) -> str:
-    """The table in one of tabulate's styles, with numbers on the right and text on the left."""
+    """The table in one of tabulate's styles, with numbers on the right and text on the left.
+
+    Its `attrs` may give each column's "align", and the number of rows in its "foot".
+    """
+    rows = readable(table).map(spell).to_numpy().tolist()
+    if style == "simple" and (foot := table.attrs.get("foot")):
+        rows.insert(-foot, SEPARATING_LINE)
+    natural = ["right" if dtype.kind in "fiu" else "left" for dtype in table.dtypes]
     return tabulate(
-        readable(table).map(spell).to_numpy().tolist(),
+        rows,
         [spell(str(name)) for name in table.columns],
         style,
         disable_numparse=True,
-        colalign=["right" if dtype.kind in "fiu" else "left" for dtype in table.dtypes],
+        colalign=table.attrs.get("align", natural),
     )
 
 

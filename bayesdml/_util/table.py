@@ -2,7 +2,7 @@
 
 import re
 from abc import abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from os import PathLike
 
 import pandas as pd
@@ -25,12 +25,22 @@ class Tabular(Displayed):
         """The table at full precision."""
 
     def to_markdown(self) -> str:
-        """A pipe table."""
-        return render(_relabelled(self._shown(), _markdown), "pipe")
+        """A pipe table, and the notes as a list."""
+        notes = "\n".join(f"- {_markdown(_one_line(note))}" for note in self._warnings())
+        table = render(_relabelled(self._shown(), _markdown), "pipe")
+        return f"{table}\n\n{notes}" if notes else table
 
     def to_latex(self) -> str:
-        """A `tabular`, which needs no package."""
-        return render(_relabelled(self._shown(), latex), "latex_raw")
+        """A `tabular` with the notes at its foot, which needs no package."""
+        table = self._shown()
+        *lines, end = render(_relabelled(table, latex), "latex_raw").splitlines()
+        if foot := table.attrs.get("foot"):
+            lines.insert(-foot - 1, r"\hline")
+        # As wide as the table is likely to be, so that the notes do not stretch its last column.
+        width = min(len(render(table, "plain").partition("\n")[0]) + 2 * table.shape[1], 80) / 2
+        cell = rf"\multicolumn{{{table.shape[1]}}}{{p{{{max(width, 18):g}em}}}}"
+        notes = (latex(_one_line(note)) for note in self._warnings())
+        return "\n".join([*lines, *(rf"{cell}{{\footnotesize {note}}} \\" for note in notes), end])
 
     def to_html(self) -> str:
         """The title, table and notes, as a notebook shows them."""
@@ -39,17 +49,32 @@ class Tabular(Displayed):
     def to_csv(self, path: str | PathLike[str] | None = None) -> str | None:
         """`to_frame` as CSV, written to `path` or else returned.
 
-        A label that a spreadsheet would run as a formula gets a leading apostrophe.
+        Any notes are in a last column, on every row. A label that a spreadsheet would run as a
+        formula gets a leading apostrophe.
         """
-        return _relabelled(self.to_frame(), _inert).to_csv(path, index=False)
+        table, notes = self.to_frame(), " ".join(self._warnings())
+        if notes:
+            table.insert(table.shape[1], "notes", notes, allow_duplicates=True)
+        return _relabelled(table, _inert).to_csv(path, index=False)
+
+    def _warnings(self) -> Sequence[str]:
+        return self._page().notes
 
     def _shown(self) -> pd.DataFrame:
         return self.to_frame()
 
 
 def _relabelled(table: pd.DataFrame, change: Callable[[str], str]) -> pd.DataFrame:
-    texts = {name: cells.map(change) for name, cells in table.items() if cells.dtype.kind == "O"}
-    return table.assign(**texts).rename(columns=change)
+    columns = [
+        cells.map(change) if cells.dtype.kind == "O" else cells for _, cells in table.items()
+    ]
+    changed = pd.concat(columns, axis=1).rename(columns=change)
+    changed.attrs = table.attrs
+    return changed
+
+
+def _one_line(text: str) -> str:
+    return " ".join(text.split())
 
 
 def _markdown(text: str) -> str:

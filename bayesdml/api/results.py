@@ -9,10 +9,11 @@ import numpy as np
 import pandas as pd
 import torch
 
-from bayesdml import storage, targets
+from bayesdml import decisions, storage, targets
 from bayesdml._util.display import Displayed, Page
 from bayesdml._util.isolation import isolated_methods
 from bayesdml.analysis import idata, prediction, replication
+from bayesdml.analysis.effects import row_effects
 from bayesdml.analysis.first_stage import FirstStage, first_stage
 from bayesdml.analysis.heterogeneity import HeterogeneityTest, heterogeneity_test
 from bayesdml.analysis.sensitivity import Sensitivity, sensitivity
@@ -21,7 +22,7 @@ from bayesdml.debias import Debiased
 from bayesdml.estimand import Subject, Target
 from bayesdml.estimation import Estimator
 from bayesdml.inference import BayesianModel, posterior_from_samples
-from bayesdml.report import Plots, Report, Summary, describe, section, summarise
+from bayesdml.report import Plots, Report, Summary, Table, build_table, describe, section, summarise
 
 
 @isolated_methods
@@ -40,7 +41,8 @@ class Fit(Displayed):
 
         Args:
             wanted: Names, or targets from `bayesdml.targets`.
-            by: A covariate, or `targets.bins` of one, within whose groups to answer.
+            by: The groups within which to answer: a covariate, `targets.bins` of one, a Series or
+                an array with a value for each row, or a list of those to be crossed.
             level: Of the intervals.
             over: "population", or "sample" for the average over the fitted rows alone, whose
                 interval is shorter where the effect varies.
@@ -63,6 +65,107 @@ class Fit(Displayed):
     ) -> HeterogeneityTest:
         """Test that the effect is the same at all values of `covariates`; by default, of all."""
         return heterogeneity_test(self.estimator, target, covariates)
+
+    def effects(
+        self,
+        new_data: Any = None,
+        *,
+        term: str | None = None,
+        alternative: str | None = None,
+        offset: Any = None,
+        level: float = 0.95,
+    ) -> pd.DataFrame:
+        """Each row's effect on the mean outcome: the columns "estimate", "lower" and "upper".
+
+        It is the change from one value of a two-valued treatment to the other, or else the
+        derivative at the row's own treatment. Several treatments or shares get those columns each.
+
+        Args:
+            new_data: A table with the covariates, and with the treatments if the effect depends on
+                them. The default is the fitted rows.
+            term: The treatment; by default, each of them.
+            alternative: For a choice, the alternative whose attribute moves.
+            offset: Needed if the fit had one and `new_data` lacks its column.
+            level: Of the credible interval.
+        """
+        return row_effects(self.estimator, new_data, term, alternative, offset, level)
+
+    def policy(
+        self,
+        cost: Any = None,
+        budget: float | None = None,
+        depth: int | None = None,
+        *,
+        term: str | Sequence[str] | None = None,
+        options: Any = None,
+        bounds: tuple[float, float] | None = None,
+        objective: decisions.Objective | None = None,
+        minimise: bool = False,
+        covariates: str | Sequence[str] | None = None,
+        leaf: int = 10,
+        alternative: str | None = None,
+    ) -> decisions.Policy:
+        """A rule that gives each row the treatment with the highest mean outcome, less its cost.
+
+        Args:
+            cost: Of treating a row, of a unit of a dose, or of a unit sold, in the outcome's or
+                the price's units. A number, a covariate's name, a value for each row, or a dict of
+                those by arm.
+            budget: The most to spend per row on average. With no cost, the share to treat.
+            depth: Learn a tree with at most so many levels of splits, in place of a rule that
+                follows each row's fitted effect.
+            term: The treatment to set, or a list of two-valued ones to set together.
+            options: The values or levels to choose from. The default is all that occur, or a grid.
+            bounds: The lowest and the highest price or dose. The default is the observed range.
+            objective: "profit" maximises (price − cost)·outcome, and "outcome" the outcome less
+                the cost. Needed where a price or a dose has a cost.
+            minimise: A lower outcome is better.
+            covariates: Those that a tree may split on; by default, all.
+            leaf: The fewest rows in a leaf of a tree.
+            alternative: Where the outcome is a set of shares, the one that counts.
+        """
+        choices = term, alternative, options, bounds, objective
+        menu = decisions.build_menu(self.estimator, *choices, cost is not None, minimise)
+        return decisions.learn_policy(self.estimator, menu, cost, budget, depth, covariates, leaf)
+
+    def ranking(
+        self,
+        target: str | Target = "ame",
+        *,
+        term: str | None = None,
+        groups: int = 5,
+        level: float = 0.95,
+    ) -> decisions.Ranking:
+        """Whether rows with a higher fitted effect truly have one, judged out of fold.
+
+        Args:
+            target: The effect, which must have a value for each row.
+            term: Which of the target's terms, if it has several.
+            groups: How many equal groups to sort the rows into.
+            level: Of the intervals.
+        """
+        return decisions.ranking(self.estimator, target, term, groups, level)
+
+    def importance(
+        self, target: str | Target = "ame", *, term: str | None = None
+    ) -> decisions.Importance:
+        """Each covariate's part in the effect, the baseline and the treatment, out of fold.
+
+        The arguments are as in `ranking`.
+        """
+        return decisions.importance(self.estimator, target, term)
+
+    def balance(
+        self, target: str = "ate", *, term: str | None = None, alternative: str | None = None
+    ) -> decisions.Balance:
+        """The covariates' imbalance before and after weighting, and the effective sample size.
+
+        Args:
+            target: Whose weights: "ate", "att" or "overlap".
+            term: The treatment, if there are several.
+            alternative: For a choice, the alternative whose attribute it is.
+        """
+        return decisions.balance(self.estimator, target, term, alternative)
 
     def first_stage(self) -> FirstStage:
         """For a fit with instruments: their strength, endogeneity and over-identification."""
@@ -244,19 +347,53 @@ def compare(
     over: Over = "population",
 ) -> Report:
     """`Fit.compare` for several fits, by name, in one report. Its `loo()` ranks them."""
-    example = "such as {'logit': first, 'probit': second}"
-    if not isinstance(fits, Mapping):
-        raise TypeError(f"compare takes fits by name, {example}; got {type(fits).__name__}.")
-    if not fits:
-        raise ValueError(f"compare takes fits by name, {example}; got none.")
-    for name, fit in fits.items():
-        if not (name and isinstance(name, str) and isinstance(fit, Fit)):
-            raise TypeError(
-                f"compare takes fits by name, {example}; got {name!r}: {type(fit).__name__}."
-            )
+    _check_named(fits, "compare")
     return Report(
         tuple(section(name, f.estimator, wanted, by, level, over) for name, f in fits.items())
     )
+
+
+def table(
+    fits: Fit | Sequence[Fit] | Mapping[str, Fit],
+    *wanted: str | Target,
+    by: Any = None,
+    method: str = "debiased",
+    intervals: bool = False,
+    level: float = 0.95,
+    digits: int | None = None,
+    labels: Mapping[str, str] | None = None,
+) -> Table:
+    """A table for a paper, with a column for each fit. Print it, or use `to_latex` and the like.
+
+    Args:
+        fits: By name, or a list, whose columns are numbered.
+        wanted: Targets, as in `Fit.compare`; "slope" if none.
+        by: Groups, likewise.
+        method: Which rows to show: "debiased", "posterior" or "corrected".
+        intervals: Put intervals in the brackets, in place of standard errors.
+        level: Of those intervals.
+        digits: Decimal places. The default shows two figures of each standard error.
+        labels: Text to print in place of a term's, target's or outcome's name.
+    """
+    if isinstance(fits, Fit | list | tuple):
+        fits = {f"({k})": f for k, f in enumerate([fits] if isinstance(fits, Fit) else fits, 1)}
+    _check_named(fits, "table")
+    assert isinstance(fits, Mapping)
+    sections = [section(name, f.estimator, wanted, by, level) for name, f in fits.items()]
+    return build_table(sections, method, digits, intervals, labels)
+
+
+def _check_named(fits: Any, user: str) -> None:
+    example = "such as {'logit': first, 'probit': second}"
+    if not isinstance(fits, Mapping):
+        raise TypeError(f"{user} takes fits by name, {example}; got {type(fits).__name__}.")
+    if not fits:
+        raise ValueError(f"{user} takes fits by name, {example}; got none.")
+    for name, fit in fits.items():
+        if not (name and isinstance(name, str) and isinstance(fit, Fit)):
+            raise TypeError(
+                f"{user} takes fits by name, {example}; got {name!r}: {type(fit).__name__}."
+            )
 
 
 def load(

@@ -12,10 +12,10 @@ from bayesdml._util.isolation import isolated, isolated_methods
 from bayesdml._util.table import Tabular
 from bayesdml._util.wording import listed
 from bayesdml.core.settings import Over
-from bayesdml.debias import Answer, Debiased
+from bayesdml.debias import METHODS, Answer, Debiased
 from bayesdml.estimand import Target
 from bayesdml.estimation import Estimator
-from bayesdml.report import notes
+from bayesdml.report.notes import Gravity, Note, about_answer, fit_warnings
 from bayesdml.report.ranking import rank
 from bayesdml.report.summary import headline
 
@@ -40,14 +40,21 @@ class Section:
     def answers(self) -> list[Answer]:
         return [each for each in self.results if isinstance(each, Answer)]
 
-    def notes(self) -> list[str]:
+    def notes(self) -> list[Note]:
         pairs = zip(self.names, self.results, strict=True)
-        refused = [f"Not answered, {name}: {why}" for name, why in pairs if isinstance(why, str)]
-        by_target: dict[str | None, list[str]] = {}
+        reasons = (f"Not answered, {name}: {why}" for name, why in pairs if isinstance(why, str))
+        refused = [Note(Gravity.UNANSWERED, text) for text in reasons]
+        by_target: dict[str | None, list[Note]] = {}
         for answer in self.answers:
-            by_target.setdefault(answer.estimand.name, []).extend(notes.about_answer(answer))
-        regime = self.answers[0].debiased.regime_note
-        return [*refused, *_merged(by_target.items()), *notes.about_fit(self.estimator), regime]
+            own = about_answer(self.estimator, answer)
+            by_target.setdefault(answer.estimand.name, []).extend(own)
+        return [*refused, *_merged(by_target.items()), *fit_warnings(self.estimator)]
+
+
+def _notes(sections: Sequence[Section], posterior: bool) -> tuple[str, ...]:
+    """Worst first. Those about the plain `posterior` can be left out along with its rows."""
+    found = sorted(_merged((each.name, each.notes()) for each in sections), key=lambda n: n.gravity)
+    return tuple(note.text for note in found if posterior or note.gravity is not Gravity.POSTERIOR)
 
 
 @isolated()
@@ -82,6 +89,7 @@ class Report(Tabular):
     """Posterior, debiased and corrected intervals side by side. Print it, export it or plot it."""
 
     sections: tuple[Section, ...]
+    methods: tuple[str, ...] = METHODS
 
     @property
     def level(self) -> float:
@@ -89,8 +97,8 @@ class Report(Tabular):
 
     @property
     def notes(self) -> tuple[str, ...]:
-        """What is printed under the table."""
-        return tuple(_merged((each.name, each.notes()) for each in self.sections))
+        """What should change a reader's mind, worst first. A healthy fit has none."""
+        return _notes(self.sections, "posterior" in self.methods)
 
     def to_frame(self) -> pd.DataFrame:
         """A row per target, term and method, and per `fit` if there are several.
@@ -102,7 +110,8 @@ class Report(Tabular):
         for each in self.sections:
             label = {} if each.name is None else {"fit": each.name}
             for frame in (answer.to_frame() for answer in each.answers):
-                frames.append(frame.assign(**label)[[*label, *frame]])
+                own = frame[frame["method"].isin(self.methods)]
+                frames.append(own.assign(**label)[[*label, *frame]])
         return pd.concat(frames, ignore_index=True)
 
     def debiased(self, target: str | int | None = None, fit: str | None = None) -> Debiased:
@@ -120,22 +129,28 @@ class Report(Tabular):
         return table.rename_axis("draw")
 
     def plot(
-        self, ax: "Axes | Sequence[Axes] | None" = None, *, target: str | int | None = None
+        self,
+        ax: "Axes | Sequence[Axes] | None" = None,
+        *,
+        target: str | int | None = None,
+        method: str = "debiased",
     ) -> Any:
         """The intervals side by side over the posterior density; a curve with its bands.
 
         Each target gets a panel, unless `ax` is one `Axes`, which they then share. Returns the
-        axes: an array of them if there are several.
+        axes: an array of them if there are several. A curve shows one `method`, or "all".
         """
         from bayesdml.report.plots.intervals import plot_report
 
+        if method not in (*METHODS, "all"):
+            raise ValueError(f"method must be one of {listed([*METHODS, 'all'])}; got {method!r}.")
         names = list(self.sections[0].names)
         chosen = range(len(names)) if target is None else [_position("target", target, names)]
         results = ({each.name: each.results[i] for each in self.sections} for i in chosen)
         panels = [{k: v for k, v in each.items() if isinstance(v, Answer)} for each in results]
         if not any(panels):
             raise ValueError(self.sections[0].results[chosen[0]])
-        return plot_report(list(filter(None, panels)), ax)
+        return plot_report(list(filter(None, panels)), ax, self.methods, method)
 
     def loo(self) -> pd.DataFrame:
         """`az.compare` of the fits, best first. It refuses likelihoods that are not comparable."""
@@ -153,10 +168,11 @@ class Report(Tabular):
         table = self.to_frame()
         return table if table["extrapolation"].any() else table.drop(columns="extrapolation")
 
+    def _warnings(self) -> Sequence[str]:
+        return self.notes
+
     def _page(self) -> Page:
         table, legend = self._shown(), []
-        if "band_lower" in table:
-            legend.append("The band covers all of a target's terms at once.")
         if "extrapolation" in table:
             table["term"] += table.pop("extrapolation").map({True: " *", False: ""})
             late = any(each.estimator.problem.data.censored is not None for each in self.sections)
@@ -169,16 +185,18 @@ class Report(Tabular):
         subject = f"{len(self.sections)} fits" if first.name else headline(first.estimator)
         title = f"{subject}; {100 * self.level:g}% intervals"
         title += " for the fitted rows" * (first.over == "sample")
+        title += ", and a band for all terms at once" * ("band_lower" in table)
         return Page(title, [table], [*legend, *self.notes])
 
 
-def _merged(owners: Iterable[tuple[str | None, list[str]]]) -> list[str]:
+def _merged(owners: Iterable[tuple[str | None, list[Note]]]) -> list[Note]:
     """Each note once, led by its owners' names unless every owner has it."""
     owned = dict(owners)
     merged = []
     for note in dict.fromkeys(note for each in owned.values() for note in each):
         names = [str(name) for name, each in owned.items() if note in each]
-        merged.append(note if len(names) == len(owned) else f"{', '.join(names)}: {note}")
+        named = Note(note.gravity, f"{', '.join(names)}: {note.text}")
+        merged.append(note if len(names) == len(owned) else named)
     return merged
 
 

@@ -72,7 +72,7 @@ class Plots:
         return self(targets.dose_response(*grid, **options), ax=ax)
 
     def overlap(self, term: str | None = None, *, ax: "Axes | None" = None) -> "Axes":
-        """Propensities by group, or a treatment with many values against its expectation."""
+        """The propensity's density in each arm, or a dose against its expectation."""
         from bayesdml.report.plots import checks
 
         return checks.overlap(
@@ -117,10 +117,16 @@ class Plots:
         return checks.elbo(self.estimator, ax)
 
     def predictive(self, *, prior: bool = False, ax: "Axes | None" = None) -> "Axes":
-        """The observed outcomes against data sets simulated from the posterior, or the prior."""
-        from bayesdml.report.plots import predictive
+        """The observed outcomes against data sets simulated from the posterior, or the prior.
 
-        return predictive.predictive(self.estimator.model_of(Subject.DISTRIBUTION), prior, ax)
+        Censored durations are shown by their Kaplan–Meier curves.
+        """
+        from bayesdml.report.plots import predictive, survival
+
+        model = self.estimator.model_of(Subject.DISTRIBUTION)
+        if model.problem.data.censored is not None and not prior:
+            return survival.survival(model, ax)
+        return predictive.predictive(model, prior, ax)
 
     def __repr__(self) -> str:
         names = (name for name in vars(Plots) if not name.startswith("_"))

@@ -1,18 +1,100 @@
-"""What a reader has to know beside the numbers."""
+"""What a reader has to know beside the numbers, worst first, and the method's details apart."""
+
+from dataclasses import dataclass
+from enum import IntEnum, auto
 
 import numpy as np
 
 from bayesdml._util.runtime import isolated
 from bayesdml._util.wording import listed
-from bayesdml.debias import Answer
+from bayesdml.debias import Answer, Debiased
+from bayesdml.debias.sampling import simultaneous_critical_value
 from bayesdml.estimation import Estimator
 from bayesdml.families import Loss
 
-# Past these, the posterior's 95% interval would cover under about 87% of the time.
-_SHIFT, _NARROW = 0.75, 0.78
+# Past these, a reader of the posterior row would conclude something else. Smaller gaps are common,
+# since the two rows weigh the same noise differently.
+_SHIFT, _NARROW = 1.5, 0.6
+# A row that moves an estimate by so many standard errors is half of its variance.
+_DOMINANT_ROW = 0.7
 
 
-def calibration(estimator: Estimator) -> list[str]:
+class Gravity(IntEnum):
+    """The order in which notes are printed."""
+
+    UNANSWERED = auto()
+    DOUBTFUL = auto()
+    POSTERIOR = auto()  # only the plain posterior's rows are in doubt
+    MODEL = auto()
+    READING = auto()
+
+
+@dataclass(frozen=True)
+class Note:
+    gravity: Gravity
+    text: str
+
+
+def about_fit(estimator: Estimator) -> list[str]:
+    """For a fit's own page and its summary: the warnings, then how the method was applied."""
+    return [*(note.text for note in fit_warnings(estimator)), *_method(estimator)]
+
+
+def about_rows(estimator: Estimator, average: Debiased) -> list[str]:
+    """For an analysis of the rows' debiased scores, whose mean is `average`."""
+    found = sorted([*_findings(average), *fit_warnings(estimator)], key=lambda note: note.gravity)
+    return [note.text for note in found if note.gravity is not Gravity.POSTERIOR]
+
+
+def fit_warnings(estimator: Estimator) -> list[Note]:
+    with isolated():
+        separation = estimator.debiaser.separation
+    data, posterior = estimator.problem.data, estimator.posterior
+    found = [Note(Gravity.DOUBTFUL, separation.description)] if separation else []
+    if not posterior.converged:
+        found.append(Note(Gravity.DOUBTFUL, posterior.note))
+    found += [Note(Gravity.MODEL, text) for text in estimator.notes]
+    if data.trials is not None and np.ptp(data.trials) > 0:
+        text = (
+            "Rows have unequal trials, and targets average over the rows. To average over the "
+            "trials, use targets.per_trial."
+        )
+        found.append(Note(Gravity.READING, text))
+    return [*found, *(Note(Gravity.READING, text) for text in data.notes)]
+
+
+def about_answer(estimator: Estimator, answer: Answer) -> list[Note]:
+    shares = bool(estimator.problem.data.alternatives)
+    # A target's own notes say which of its groups or terms it left out, or how to read it.
+    own = [
+        Note(
+            Gravity.UNANSWERED if text.startswith(("Not answered", "Left out")) else Gravity.MODEL,
+            text,
+        )
+        for text in answer.estimand.notes
+    ]
+    return [
+        *_findings(answer.debiased),
+        *_disagreement(answer),
+        *own,
+        *_best_combination(answer, shares),
+    ]
+
+
+def _findings(debiased: Debiased) -> list[Note]:
+    checks = {finding.message: finding.check for finding in debiased.diagnostics.findings}
+    # A floor on Λ matters only where it leaves the target uncorrected, which 'overlap' reports.
+    quiet = {"regularised"}
+    if abs(debiased.diagnostics.influential[0].shift) < _DOMINANT_ROW:
+        quiet.add("influence")
+    return [
+        Note(Gravity.DOUBTFUL if text in checks else Gravity.UNANSWERED, text)
+        for text in debiased.notes
+        if checks.get(text) not in quiet
+    ]
+
+
+def _method(estimator: Estimator) -> list[str]:
     """Why the posterior is not the textbook one."""
     data, likelihood = estimator.problem.data, estimator.problem.likelihood
     kind = "loss" if isinstance(likelihood.family, Loss) else "quasi-likelihood"
@@ -37,50 +119,42 @@ def calibration(estimator: Estimator) -> list[str]:
     return notes
 
 
-def about_fit(estimator: Estimator) -> list[str]:
-    failure = [] if estimator.posterior.converged else [estimator.posterior.note]
-    with isolated():
-        separation = estimator.debiaser.separation
-    found = [*([separation.description] if separation else []), *estimator.notes]
-    data = estimator.problem.data
-    if data.trials is not None and np.ptp(data.trials) > 0:
-        found.append(
-            "Rows have unequal trials, and targets average over the rows. To average over the "
-            "trials, use targets.per_trial."
-        )
-    return [*failure, *found, *calibration(estimator), *data.notes]
-
-
-def about_answer(answer: Answer) -> list[str]:
-    estimand = answer.estimand
-    return [*_disagreement(answer), *answer.debiased.notes, *estimand.notes]
-
-
-def disagreeing(answer: Answer) -> tuple[np.ndarray, np.ndarray]:
-    """By term: the plain posterior is off-centre; it is too narrow."""
+def _disagreement(answer: Answer) -> list[Note]:
     debiased, draws = answer.debiased, answer.posterior
-    se = debiased.errors
-    shifted = np.abs(draws.mean(0) - debiased.values) > _SHIFT * se
     # A term that is known exactly differs only by rounding.
-    live = debiased.answered & np.isfinite(se) & (se > 1e-9 * np.abs(debiased.values))
-    return shifted & live, (draws.std(0, ddof=1) < _NARROW * se) & live
-
-
-def _disagreement(answer: Answer) -> list[str]:
-    shifted, narrow = disagreeing(answer)
-    if not (flagged := shifted | narrow).any():
-        return []
-    debiased, draws = answer.debiased, answer.posterior
+    live = np.isfinite(debiased.errors) & (debiased.errors > 1e-9 * np.abs(debiased.values))
+    se = np.where(live, debiased.errors, np.nan)
+    gaps, ratios = np.abs(draws.mean(0) - debiased.values) / se, draws.std(0, ddof=1) / se
+    shifted, narrow = gaps > _SHIFT, ratios < _NARROW
     how = []
     if shifted.any():
-        gaps = np.abs(draws.mean(0) - debiased.values)[shifted] / debiased.errors[shifted]
         most = "up to " * int(shifted.sum() > 1)
-        how.append(f"is off by {most}{gaps.max():.1f} standard errors")
+        how.append(f"is off by {most}{gaps[shifted].max():.1f} standard errors")
     if narrow.any():
-        ratios = draws.std(0, ddof=1)[narrow] / debiased.errors[narrow]
-        how.append(f"is {'down to' if narrow.sum() > 1 else 'only'} {ratios.min():.0%} as wide")
-    terms = listed(np.array(debiased.terms)[flagged], 4)
-    return [
-        f"The plain posterior and the debiased interval disagree on {terms}: the posterior "
-        f"{' and '.join(how)}. Quote the debiased interval."
-    ]
+        least = "down to" if narrow.sum() > 1 else "only"
+        how.append(f"is {least} {ratios[narrow].min():.0%} as wide")
+    terms = listed(np.array(debiased.terms)[shifted | narrow], 4)
+    text = f"For {terms}, the plain posterior {' and '.join(how)}. Quote the debiased interval."
+    return [Note(Gravity.POSTERIOR, text)] if how else []
+
+
+def _best_combination(answer: Answer, shares: bool) -> list[Note]:
+    """The highest of all, and those that a band on the differences cannot tell from it."""
+    estimand, debiased = answer.estimand, answer.debiased
+    if estimand.name != "combinations" or estimand.finish is not None or shares:
+        return []
+    live = debiased.answered
+    names = ["none", *np.array(debiased.terms)[live].tolist()]
+    values = np.pad(debiased.values[live], (1, 0))
+    covariance = np.pad(debiased.covariance_matrix[np.ix_(live, live)], (1, 0))
+    best = int(values.argmax())
+    contrasts = np.eye(len(values))[best] - np.eye(len(values))
+    covariance = contrasts @ covariance @ contrasts.T
+    reach = simultaneous_critical_value(covariance, debiased.freedom, debiased.level)
+    close = contrasts @ values < reach * np.sqrt(covariance.diagonal().clip(0))
+    rivals = [names[k] for k in np.argsort(-values) if close[k] and k != best]
+    text = f"The highest is {names[best]!r}" + ", which was never run" * (
+        names[best] in estimand.extrapolated
+    )
+    text += f"; the data cannot tell it from {listed(rivals, 4)}." if rivals else ", clearly."
+    return [Note(Gravity.MODEL, text)]

@@ -1,6 +1,9 @@
 """Questions to ask of a fit. Each gets all three intervals, and none retrains θ."""
 
+from typing import Any
+
 from bayesdml.estimand import Target
+from bayesdml.targets.combinations import combinations
 from bayesdml.targets.combine import difference, per_trial, ratio, select
 from bayesdml.targets.compliers import compliers, late
 from bayesdml.targets.demand import elasticity
@@ -23,6 +26,7 @@ __all__ = [
     "att",
     "best_price",
     "bins",
+    "combinations",
     "compliers",
     "consumer_surplus",
     "contrast",
@@ -53,7 +57,7 @@ __all__ = [
 ]
 
 
-def resolve(target: Wanted, by: str | Bins | None = None) -> Target:
+def resolve(target: Wanted, by: Any = None) -> Target:
     """Turn a name, a target or a function H(x, θ, γ) into a `Target`, within groups if `by`."""
     whole = as_target(target)
     return whole if by is None else groups(whole, by)

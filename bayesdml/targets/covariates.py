@@ -3,8 +3,13 @@
 import numpy as np
 import pandas as pd
 
+from bayesdml._util.runtime import chunks
 from bayesdml._util.wording import listed, unknown_column
 from bayesdml.data import Dataset
+from bayesdml.targets.question import Context
+
+# Chance passes it less than once in a thousand fits, even with a dozen groups.
+_RELATED_Z = 4.0
 
 
 def covariate(data: Dataset, name: str) -> pd.Series:
@@ -50,6 +55,42 @@ def require_determined(data: Dataset, name: str, values: np.ndarray) -> None:
             f"The fit sees {name!r} only through {listed(data.covariates[i] for i in used)}, which "
             f"does not determine it. Name that term, or add {name!r} itself to the covariates."
         )
+
+
+def require_unrelated(fitted: Context, columns: np.ndarray, argument: str) -> None:
+    """Refuse columns (n, k) from outside the fit that say more about T than the covariates do.
+
+    ψ's correction needs Λ(x)⁻¹·ℓ_θθ to average the identity at each of their values. Its entry for
+    a slope against the intercept is the treatment's residual, in effect.
+    """
+    problem, inverse = fitted.problem, fitted.inverse_curvature
+    if inverse is None:
+        raise ValueError(
+            f"{argument} varies by row, but this fit has no covariates, so its effects cannot. "
+            "Name covariates after a '|' in the formula."
+        )
+    varying, likelihood = problem.wiring.varying, problem.likelihood
+    slopes = [at for at, p in enumerate(varying) if p in likelihood.slopes and at > 0]
+    residuals = inverse.new_empty(problem.n, len(slopes))
+    for part in chunks(problem.n, len(likelihood.names) ** 2):
+        hessian = likelihood.derivatives(fitted.state.phi[part], problem.rows.take(part))[2]
+        residuals[part] = (inverse[part] @ hessian[:, varying, varying[0], None])[:, slopes, 0]
+    share = problem.weights / problem.n
+    for column in inverse.new_tensor(columns).T:
+        parts = (share * (column - share @ column))[:, None] * (residuals - share @ residuals)
+        if problem.cluster is not None:
+            parts = parts.new_zeros(problem.n, len(slopes)).index_add_(0, problem.cluster, parts)
+        z = (parts.sum(0) / parts.norm(dim=0)).nan_to_num(0.0).abs()
+        if (
+            slopes
+            and float(column.std()) > 1e-9 * float(column.abs().max())
+            and z.max() > _RELATED_Z
+        ):
+            raise ValueError(
+                f"{argument} predicts the treatment beyond what the covariates do (z = "
+                f"{z.max():.1f}), which would bias the answer. If it was fixed before treatment, "
+                "add it to the covariates and refit. If it was not, it cannot be conditioned on."
+            )
 
 
 def regressors(data: Dataset, name: str) -> dict[str, np.ndarray]:

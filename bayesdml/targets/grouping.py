@@ -4,18 +4,24 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from numbers import Integral
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
 
-from bayesdml._util.wording import counted
-from bayesdml.data import Dataset
+from bayesdml._util.wording import counted, listed
 from bayesdml.estimand import Estimand, Grid, State
 from bayesdml.targets import outcomes
 from bayesdml.targets.arguments import finite_numbers, number_labels
-from bayesdml.targets.covariates import covariate, is_numeric, numeric_covariate, require_determined
+from bayesdml.targets.covariates import (
+    covariate,
+    is_numeric,
+    numeric_covariate,
+    require_determined,
+    require_unrelated,
+)
 from bayesdml.targets.names import Wanted, as_target, those_of
 from bayesdml.targets.question import Context, question_about
 
@@ -48,11 +54,12 @@ def bins(column: str, cuts: int | Sequence[float] = 4) -> Bins:
 
 
 @question_about(those_of("target"))
-def groups(
-    fitted: Context, target: Wanted, by: str | Bins, *, differences: bool = True
-) -> Estimand:
-    """The target within each group, and each group less the first, with a simultaneous band."""
-    codes, labels = _assign(fitted.problem.data, by)
+def groups(fitted: Context, target: Wanted, by: Any, *, differences: bool = True) -> Estimand:
+    """The target within each group, and each group less the first, with a simultaneous band.
+
+    `by` is a covariate, `bins` of one, a value for each row, or a list of those to be crossed.
+    """
+    codes, labels = _assign(fitted, by)
     whole = fitted.for_breakdown(fitted.bind(as_target(target)))
     reasons = [_obstacle(fitted, whole, codes == code, label) for code, label in enumerate(labels)]
     kept = [code for code, reason in enumerate(reasons) if reason is None]
@@ -108,26 +115,64 @@ def _within(whole: Estimand, member: Tensor, labels: list[str], differences: boo
     )
 
 
-def _assign(data: Dataset, by: str | Bins) -> tuple[np.ndarray, list[str]]:
-    """Each row's group (n,), and the groups' labels."""
-    if isinstance(by, Bins):
-        name, (codes, labels) = by.column, _binned(numeric_covariate(data, by.column), by)
-    else:
-        name, column = by, covariate(data, by)
-        codes, levels = pd.factorize(column, sort=True)
-        if is_numeric(column) and len(levels) > _MAX_NUMERIC_LEVELS:
-            raise ValueError(
-                f"{name!r} takes {len(levels):,} values, too many for groups. Pass "
-                f"by=targets.bins({name!r}, 4), or use targets.effect_curve({name!r})."
-            )
-        texts = number_labels(levels.to_numpy()) if column.dtype.kind == "f" else levels
-        labels = [f"{name}={text}" for text in texts]
+def _assign(fitted: Context, by: Any) -> tuple[np.ndarray, list[str]]:
+    """Each row's group (n,), and the groups' labels. Several groupings are crossed."""
+    if isinstance(by, pd.DataFrame):
+        by = [column for _, column in by.items()]
+    groupings = isinstance(by, list | tuple) and len(by) < _MIN_ROWS
+    found = [_one_grouping(fitted, each) for each in (by if groupings else [by])]
+    if not found:
+        raise ValueError("by= is empty. Name at least one covariate, or leave it out.")
+    codes, labels = found[0]
+    if len(found) > 1:
+        crossed = np.column_stack([own for own, _ in found])
+        cells, codes = np.unique(crossed, return_inverse=True, axis=0)
+        labels = [", ".join(own[k] for (_, own), k in zip(found, c, strict=True)) for c in cells]
     if not 2 <= len(labels) <= _MAX_GROUPS:
         raise ValueError(
-            f"by= must make 2 to {_MAX_GROUPS} groups, but {name!r} gives {len(labels)}."
+            f"by= must make 2 to {_MAX_GROUPS} groups, but gives {len(labels):,}: "
+            f"{listed(labels, 3)}."
         )
-    require_determined(data, name, codes)
+    return codes.ravel(), labels
+
+
+def _one_grouping(fitted: Context, by: Any) -> tuple[np.ndarray, list[str]]:
+    data = fitted.problem.data
+    if isinstance(by, Bins):
+        codes, labels = _binned(numeric_covariate(data, by.column), by)
+        require_determined(data, by.column, codes)
+        return codes, labels
+    if isinstance(by, str):
+        codes, labels = _levels(
+            covariate(data, by),
+            by,
+            f"by=targets.bins({by!r}, 4), or use targets.effect_curve({by!r})",
+        )
+        require_determined(data, by, codes)
+        return codes, labels
+    if np.ndim(by) == 0:
+        raise TypeError(
+            "by= takes a covariate's name, targets.bins of one, a value for each row, or a list of "
+            f"those; got {type(by).__name__}."
+        )
+    column = pd.Series(data.align(by, "by"))
+    if isinstance(getattr(by, "dtype", None), pd.CategoricalDtype):
+        column = column.astype(by.dtype)
+    name = getattr(by, "name", None)
+    codes, labels = _levels(column, str(name) if name else "group", "pandas.qcut(values, 4)")
+    if len(labels) <= _MAX_GROUPS:
+        require_unrelated(fitted, 1.0 * (codes[:, None] == np.arange(len(labels))), "by=")
     return codes, labels
+
+
+def _levels(column: pd.Series, name: str, instead: str) -> tuple[np.ndarray, list[str]]:
+    codes, levels = pd.factorize(column, sort=True)
+    if is_numeric(column) and len(levels) > _MAX_NUMERIC_LEVELS:
+        raise ValueError(
+            f"{name!r} takes {len(levels):,} values, too many for groups. Pass {instead}."
+        )
+    texts = number_labels(levels.to_numpy()) if column.dtype.kind == "f" else levels
+    return codes, [f"{name}={text}" for text in texts]
 
 
 def _binned(values: np.ndarray, by: Bins) -> tuple[np.ndarray, list[str]]:

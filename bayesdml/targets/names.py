@@ -15,6 +15,7 @@ _NAMES = (
     "ame",
     "att",
     "overlap",
+    "combinations",
     "late",
     "compliers",
     "mean_outcome",

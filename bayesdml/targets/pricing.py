@@ -64,8 +64,8 @@ def best_price(
     Bounds beyond that range mark the result as an extrapolation.
     """
     moved = _price(fitted.problem, "best_price", term, alternative)
-    low, high = _price_range(moved, bounds)
-    interpolant = Interpolant(low, high, _corners(moved))
+    low, high = price_range(moved, bounds)
+    interpolant = Interpolant(low, high, corners_of(moved))
     curve = fitted.bind(profit(interpolant.nodes, cost, term=moved.name, alternative=alternative))
 
     def clearance(means: Tensor) -> Tensor:
@@ -107,8 +107,8 @@ def personalised_prices(
     """
     moved = _price(fitted.problem, "personalised_prices", term, alternative)
     earned = _profit_function(moved, cost)
-    low, high = _price_range(moved, bounds)
-    corners, held_out = _corners(moved), fitted.state.phi
+    low, high = price_range(moved, bounds)
+    corners, held_out = corners_of(moved), fitted.state.phi
 
     def moments(state: State) -> Tensor:
         believed = replace(state, phi=held_out[state.part])
@@ -192,7 +192,7 @@ def _price(problem: Problem, target: str, term: str | None, alternative: str | N
         )
     treatments = Treatments(problem)
     moved = lever(problem, target, term and treatments.column_behind(term), alternative)
-    if treatments.columns and moved.name not in treatments.columns and not _is_programme(moved):
+    if treatments.columns and moved.name not in treatments.columns and not is_programme(moved):
         raise ValueError(
             f"Profit needs the price in money, but '{moved.name}' is computed in the formula. "
             f"Pass term= with the price's own column, one of: {', '.join(treatments.columns)}."
@@ -200,7 +200,7 @@ def _price(problem: Problem, target: str, term: str | None, alternative: str | N
     return moved
 
 
-def _is_programme(moved: Lever) -> bool:
+def is_programme(moved: Lever) -> bool:
     """Its values are no prices: text, or two numbers of which one is not above 0."""
     if isinstance(moved, SourceLever) and moved.source.schema.levels:
         return True
@@ -209,14 +209,14 @@ def _is_programme(moved: Lever) -> bool:
 
 def _scale(moved: Lever) -> str:
     data = moved.problem.data
-    if _is_programme(moved):
+    if is_programme(moved):
         return f"{outcomes.scale(moved.problem)} less cost, per row"
     return "profit per row" + (f", on {data.outcome}" if data.quantity else "")
 
 
 def _profit_function(moved: Lever, cost: float) -> Callable[[State, Tensor | float], Tensor]:
     """Each row's profit (..., n) at prices that broadcast against it."""
-    unit_cost, programme = finite_number(cost, "cost"), _is_programme(moved)
+    unit_cost, programme = finite_number(cost, "cost"), is_programme(moved)
     untreated = (moved.two_values or moved.levels or (0.0,))[0]
 
     def earned(state: State, price: Tensor | float) -> Tensor:
@@ -228,13 +228,13 @@ def _profit_function(moved: Lever, cost: float) -> Callable[[State, Tensor | flo
     return earned
 
 
-def _corners(moved: Lever) -> list[float]:
+def corners_of(moved: Lever) -> list[float]:
     """The prices at which a learnt demand curve may turn sharply."""
     return sorted(p for c in moved.curves for p in moved.in_own_units(c, c.corners).tolist())
 
 
-def _price_range(moved: Lever, bounds: tuple[float, float] | None) -> tuple[float, float]:
-    if moved.levels or _is_programme(moved):
+def price_range(moved: Lever, bounds: tuple[float, float] | None) -> tuple[float, float]:
+    if moved.levels or is_programme(moved):
         raise ValueError(
             f"'{moved.name}' has levels, so there is no range of prices to search. Compare "
             "targets.profit at each of them."

@@ -8,7 +8,8 @@ import pandas as pd
 import pytest
 from fixtures.samples import FORMULA, TINY_NUTS, assigned, confounded, covariates, fit
 from matplotlib.text import Text
-from scipy.special import expit
+from scipy.special import expit, logit
+from statsmodels.duration.survfunc import SurvfuncRight
 
 import bayesdml as bd
 from bayesdml import targets
@@ -98,6 +99,45 @@ def test_a_curve_has_its_grid_its_band_and_its_extrapolation(confounded_fit):
     assert ax.get_xlabel() == "t"
 
 
+@pytest.mark.parametrize(("method", "count"), [("debiased", 1), ("posterior", 1), ("all", 3)])
+def test_every_curve_is_labelled(confounded_fit, method, count):
+    report = confounded_fit.compare(targets.dose_response())
+    ax = report.plot(method=method)
+    names = [text.get_text() for text in ax.get_legend().get_texts()][:count]
+    assert len(ax.lines) == count
+    for line, name in zip(ax.lines, names, strict=True):
+        np.testing.assert_array_equal(line.get_ydata(), rows(report, name)["estimate"])
+
+
+def test_titles_stay_apart_in_subplots(confounded_fit):
+    figure, given = plt.subplots(2, 2, figsize=(8, 6))
+    plot = confounded_fit.plot
+    for draw, ax in zip(
+        (plot.influence, plot.effects, plot.overlap, plot), given.flat, strict=True
+    ):
+        draw(ax=ax)
+    figure.canvas.draw()
+    for left, right in given:
+        assert left._left_title.get_window_extent().x1 < right.get_window_extent().x0
+
+
+def test_censored_durations_are_checked_by_kaplan_meier():
+    frame, rng = covariates(400)
+    frame["t"] = frame.index % 2
+    full, limit = np.exp(frame.t) * rng.weibull(1.5, 400), rng.exponential(2, 400)
+    frame["y"] = np.minimum(full, limit)
+    ax = fit("y ~ t", frame, family="weibull", censored=full > limit).plot.predictive()
+    for arm, line in enumerate(lines(ax, linewidth=2)):
+        own = frame.t == arm
+        peer = SurvfuncRight(frame.y[own], (full <= limit)[own])
+        drawn = np.interp(peer.surv_times, *line.get_data())
+        np.testing.assert_allclose(drawn, peer.surv_prob)
+        simulated = lines(ax, color=f"C{arm}", linewidth=0.8)
+        times, mean = simulated[0].get_xdata(), np.mean([s.get_ydata() for s in simulated], 0)
+        np.testing.assert_allclose(mean, np.exp(-((times / np.exp(arm)) ** 1.5)), atol=0.08)
+    assert arm == 1
+
+
 def test_each_fit_gets_a_curve(confounded_fit, constant):
     report = bd.compare({"neural": confounded_fit, "plain": constant}, targets.dose_response())
     ax = report.plot()
@@ -149,10 +189,10 @@ def test_overlap_shows_the_known_propensities():
     frame = assigned()
     ax = fit(FORMULA, frame, treatment="chance", folds=2).plot.overlap()
     for patch, value in zip(ax.patches, (1, 0), strict=True):
-        counts, edges, _ = patch.get_data()
-        np.testing.assert_array_equal(
-            counts, np.histogram(frame.chance[frame.t == value], edges)[0]
-        )
+        heights, edges, _ = patch.get_data()
+        odds = logit(frame.chance[frame.t == value])
+        np.testing.assert_allclose(heights, np.histogram(odds, logit(edges), density=True)[0])
+    assert ax.get_xscale() == "logit"
 
 
 def test_overlap_of_a_continuous_treatment(confounded_fit):

@@ -90,7 +90,7 @@ def test_the_table_and_its_text_agree(report):
     printed = [[float(cell) for cell in line[3:7]] for line in lines]
     np.testing.assert_allclose(printed, table[["estimate", "se", "lower", "upper"]], rtol=1e-3)
     assert [" ".join(line[7:]) for line in lines] == list(table["scale"])
-    assert "95% intervals" in str(report) and "Regime B" in str(report)
+    assert "95% intervals" in str(report) and not report.notes
 
 
 def test_draws_and_debiased_by_target(report):
@@ -127,7 +127,9 @@ def test_disagreement_says_which_to_quote(report, change, expected):
 
 
 def test_agreement_raises_no_note(report):
-    assert not any("disagree" in note for note in with_posterior(report, lambda z: z + 0.2).notes)
+    assert not any(
+        "plain posterior" in note for note in with_posterior(report, lambda z: z + 0.2).notes
+    )
     assert "calibrated" not in str(report)
 
 
@@ -140,9 +142,9 @@ def test_agreement_raises_no_note(report):
         ({"cluster": "site"}, "The 30 clusters enter the plain posterior only"),
     ],
 )
-def test_calibration_is_reported(data, options, expected):
+def test_calibration_is_left_to_the_summary(data, options, expected):
     model = bd.fit("y ~ t", data, **options, **QUICK)
-    assert all(expected in prose(each) for each in (model, model.summary(), model.compare()))
+    assert expected in prose(model.summary()) and expected not in prose(model.compare())
 
 
 def test_data_notes_are_reported(data):
@@ -226,10 +228,30 @@ def test_several_fits_share_a_report(binary):
 
 
 def test_a_note_names_its_fit_unless_all_share_it(data, binary):
-    clustered = bd.fit("buy ~ t", data, family="logit", cluster="site", **QUICK)
-    notes = bd.compare({"plain": binary["short"], "robust": clustered}).notes
-    assert any(note.startswith("robust: The posterior's width") for note in notes)
-    assert sum(note.startswith("The coefficients are constant") for note in notes) == 1
+    gappy = data.assign(t=data["t"].mask(data.index < 7))
+    fewer = bd.fit("buy ~ t", gappy, family="logit", missing="drop", **QUICK)
+    (note,) = fewer.compare().notes
+    assert bd.compare({"plain": binary["short"], "fewer": fewer}).notes == (f"fewer: {note}",)
+    assert bd.compare({"one": fewer, "two": fewer}).notes == (note,)
+
+
+@pytest.fixture(scope="module")
+def troubled(data):
+    """A refused target, a wild row and dropped rows, which are in order of gravity."""
+    y = data["y"].mask(data.index == data["t"].idxmax(), 300.0).mask(data.index < 3)
+    return bd.fit("y ~ t", data.assign(y=y), missing="drop", **QUICK).compare("slope", "att")
+
+
+def test_the_worst_note_comes_first(troubled):
+    first, *others, last = troubled.notes
+    assert first.startswith("Not answered, att") and "alone moves" in " ".join(others)
+    assert last == troubled.sections[0].estimator.problem.data.notes[0]
+
+
+@pytest.mark.parametrize("export", ["to_markdown", "to_latex", "to_html", "to_csv"])
+def test_warnings_travel_with_every_export(troubled, report, export):
+    assert "alone moves" in getattr(troubled, export)()
+    assert "alone moves" not in getattr(report, export)()
 
 
 @pytest.mark.parametrize(

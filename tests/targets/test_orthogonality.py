@@ -127,7 +127,7 @@ OF_DISTRIBUTIONS = [
 def test_no_target_is_left_out():
     tested = {each.factory.__name__ for each in OF_DEMAND + OF_TWO_VALUES + OF_DISTRIBUTIONS}
     # The last two need instruments, and are checked against Wald's ratio where those are.
-    assert tested | {"per_trial", "late", "compliers"} == set(FACTORIES)
+    assert tested | {"per_trial", "combinations", "late", "compliers"} == set(FACTORIES)
 
 
 @pytest.fixture(scope="module", params=[None, {"price": "1"}], ids=["varying", "constant slope"])
@@ -148,6 +148,16 @@ def two_values():
 @pytest.mark.parametrize("target", OF_TWO_VALUES, ids=repr)
 def test_effects_on_the_treated(two_values, target):
     assert remaining_share(two_values, target) < 1e-3
+
+
+def test_combinations():
+    units, rng = covariates(400)
+    cells = pd.DataFrame({"u": [0, 0, 1, 1], "v": [0, 1, 0, 1]})
+    frame = units.rename_axis("unit").reset_index().merge(cells, how="cross")
+    frame["y"] = purchase(rng, 0.5 * frame.a + frame.u - frame.v)
+    fitted = fit("y ~ u + v | a", frame, family="logit", cluster="unit", folds=2, draws=10)
+    # The treatments' law is estimated here.
+    assert remaining_share(fitted.estimator, targets.combinations()) < 0.02
 
 
 def test_an_average_over_trials():

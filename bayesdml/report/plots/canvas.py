@@ -14,6 +14,8 @@ PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}
 GREY = "0.55"
 COLOURS = {"posterior": "C0", "debiased": "C1", "corrected": "C2"}
 WIDTH, HEIGHT = 7.5, 4.2
+# Of the default font at 10 points.
+_LETTERS_PER_INCH = 13
 
 
 def axes(ax: Axes | None, height: float = HEIGHT) -> Axes:
@@ -35,6 +37,19 @@ def panels(heights: Sequence[float]) -> list[Axes]:
     return list(figure.subplots(len(heights), squeeze=False, height_ratios=heights)[:, 0])
 
 
+def side_by_side(count: int, height: float) -> list[Axes]:
+    figure = plt.figure(figsize=(WIDTH + 1.5, height), layout="constrained")
+    return list(figure.subplots(1, count))
+
+
+def several(ax: Any, count: int) -> list[Axes]:
+    """The user's axes for a plot with `count` panels; none if they gave none."""
+    given = [] if ax is None else [checked(each) for each in np.ravel(np.array(ax, dtype=object))]
+    if ax is not None and len(given) != count:
+        raise ValueError(f"This plot has {count} panels, and ax= has {len(given)} axes.")
+    return given
+
+
 def wrapped(text: object, width: int, most: int = 4) -> str:
     """At most `most` lines. The middle ones go first, since similar names differ at their ends."""
     lines = textwrap.wrap(" ".join(str(text).split()), width)
@@ -50,10 +65,10 @@ def name_rows(ax: Axes, names: Sequence[str]) -> None:
     ax.set_ylim(len(names) - 0.5, -0.5)
 
 
-def rows_height(names: Sequence[str]) -> float:
+def rows_height(names: Sequence[str], least: float = 0.5) -> float:
     """The inches in which `name_rows` keeps its labels apart."""
     lines = max(_row_name(name).count("\n") + 1 for name in names)
-    return 1.7 + len(names) * max(0.5, 0.17 * lines)
+    return 1.7 + len(names) * max(least, 0.17 * lines)
 
 
 def _row_name(name: str) -> str:
@@ -61,8 +76,12 @@ def _row_name(name: str) -> str:
 
 
 def label(ax: Axes, title: str, x: str, y: str = "") -> Axes:
-    ax.set_title(wrapped(title, 64), loc="left", fontsize="medium", **PLAIN)
-    ax.set_xlabel(wrapped(x, 56), **PLAIN)
+    """Text is wrapped to the axes' own width, so that it stays out of a neighbouring panel."""
+    inches = ax.get_position(original=True).width * ax.figure.bbox.width / ax.figure.dpi
+    names = [line for tick in ax.get_yticklabels() for line in tick.get_text().splitlines()]
+    room = max(int(_LETTERS_PER_INCH * inches - 0.8 * max(map(len, names), default=0)), 16)
+    ax.set_title(wrapped(title, min(room, 64), 6), loc="left", fontsize="medium", **PLAIN)
+    ax.set_xlabel(wrapped(x, min(room + 8, 56), 6), **PLAIN)
     ax.set_ylabel(wrapped(y, 36), **PLAIN)
     ax.spines[["top", "right"]].set_visible(False)
     return ax
@@ -81,6 +100,12 @@ def legend(ax: Axes, entries: Mapping[str, Artist]) -> None:
     )
     for text, name in zip(box.get_texts(), entries, strict=True):
         text.set(text=wrapped(name, 24), **PLAIN)
+
+
+def extend_legend(ax: Axes, entries: Mapping[str, Artist]) -> None:
+    box: Any = ax.get_legend()
+    names = (text.get_text() for text in box.get_texts())
+    legend(ax, {**dict(zip(names, box.legend_handles, strict=True)), **entries})
 
 
 def sample_rows(n: int, most: int = 3_000) -> np.ndarray:

@@ -5,7 +5,9 @@ import torch
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
+from scipy.special import expit, logit
 
+from bayesdml._util.wording import counted
 from bayesdml.core.problem import Problem
 from bayesdml.debias import Debiased
 from bayesdml.debias.sampling import contributions
@@ -13,6 +15,9 @@ from bayesdml.estimation import Estimator
 from bayesdml.report.plots import canvas
 
 _NAMED_ROWS, _EXTREME_ROWS = 5, 300
+# Zero has no place on a logit axis, so the end bins take everything beyond this.
+_LEAST_CHANCE = 1e-4
+_CHANCE_TICKS = np.array([0.0001, 0.001, 0.01, 0.1, 0.5, 0.9, 0.99, 0.999, 0.9999])
 
 
 def overlap(estimator: Estimator, column: int, ax: Axes | None) -> Axes:
@@ -21,13 +26,8 @@ def overlap(estimator: Estimator, column: int, ax: Axes | None) -> Axes:
         raise ValueError(_no_covariates("overlap"))
     data, term = problem.data, problem.data.terms[column]
     mean = (law.centres * law.chances[..., None]).sum(0) + law.scale * (law.masses @ law.residuals)
-    expected = (
-        (mean.reshape(*data.t.shape[:-1], -1)[..., : len(data.terms)] + problem.t_centre)[
-            ..., column
-        ]
-        .cpu()
-        .numpy()
-    )
+    centred = mean.reshape(*data.t.shape[:-1], -1)[..., column]
+    expected = (centred + problem.t_centre[column]).cpu().numpy()
     observed = data.t[..., column]
     if data.available is not None:
         expected, observed = expected[data.available], observed[data.available]
@@ -40,15 +40,28 @@ def overlap(estimator: Estimator, column: int, ax: Axes | None) -> Axes:
         canvas.legend(ax, {"rows would lie here if there were no overlap": line})
         title = "Overlap: the treatment's spread given the covariates"
         return canvas.label(ax, title, f"{term}, expected from the covariates", term)
-    chance, entries = (expected - low) / (high - low), {}
+    # Densities show a small arm as clearly as a large one, and log odds spread out the ends.
+    odds = logit(((expected - low) / (high - low)).clip(_LEAST_CHANCE, 1 - _LEAST_CHANCE))
+    edges, entries = np.linspace(odds.min() - 0.25, odds.max() + 0.25, 41), {}
     for value, colour in (high, "C1"), (low, "C0"):
-        own = chance[observed == value].clip(0, 1)
-        counts, edges = np.histogram(own, 40, (0, 1))
-        entries[f"rows at {value:g}"] = ax.stairs(counts, edges, fill=True, alpha=0.5, color=colour)
+        own = odds[observed == value]
+        heights = np.histogram(own, edges, density=True)[0]
+        name = f"{counted(len(own), 'row')} at {value:g}"
+        entries[name] = ax.stairs(heights, expit(edges), fill=True, alpha=0.5, color=colour)
+    ax.set_xscale("logit")
+    ax.set_xlim(*expit(edges[[0, -1]]))
+    ticks = _CHANCE_TICKS if np.ptp(edges) > 6 else np.unique(_rounded(expit(edges[4::8])))
+    ticks = ticks[(ticks > expit(edges[0])) & (ticks < expit(edges[-1]))]
+    ax.set_xticks(ticks, [f"{tick:g}" for tick in ticks])
+    ax.minorticks_off()
     canvas.legend(ax, entries)
-    return canvas.label(
-        ax, f"Overlap of {term}", f"chance of {high:g} given the covariates", "rows"
-    )
+    axis = f"chance of {high:g} given the covariates, on a logit scale"
+    return canvas.label(ax, f"Overlap of {term}", axis, "density within the arm")
+
+
+def _rounded(chances: np.ndarray) -> list[float]:
+    """To two figures of the distance from the nearer end."""
+    return [round(p, 1 - int(np.floor(np.log10(min(p, 1 - p))))) for p in chances.tolist()]
 
 
 def curvature(estimator: Estimator, ax: Axes | None) -> Axes:

@@ -26,8 +26,6 @@ def behind_curve(ax: Axes, covariate: np.ndarray, values: np.ndarray) -> None:
     rows = canvas.sample_rows(len(values))
     low, high = ax.get_xlim()
     rows = rows[(covariate[rows] >= low) & (covariate[rows] <= high)]
-    canvas.dots(ax, covariate[rows], values[rows])
-    ax.set_title(
-        "dots: each row's posterior mean", loc="right", fontsize="small", color=canvas.GREY
-    )
+    dots = canvas.dots(ax, covariate[rows], values[rows])
+    canvas.extend_legend(ax, {"each row's posterior mean": dots})
     ax.set_xlim(low, high)

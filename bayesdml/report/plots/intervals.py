@@ -35,8 +35,10 @@ class Row:
         return bool(np.isfinite(self.table["se"]).all())
 
 
-def plot_report(targets: Sequence[Panel], ax: Axes | Sequence[Axes] | None) -> Axes | np.ndarray:
-    """See `Report.plot`."""
+def plot_report(
+    targets: Sequence[Panel], ax: Axes | Sequence[Axes] | None, methods: Sequence[str], method: str
+) -> Axes | np.ndarray:
+    """See `Report.plot`. A forest shows all of `methods`, and a curve `method`."""
     if (count := sum(map(_row_count, targets))) > MAX_FOREST_ROWS:
         raise ValueError(
             f"The plot would have {count:,} rows, and the limit is {MAX_FOREST_ROWS}. Pick one "
@@ -44,7 +46,7 @@ def plot_report(targets: Sequence[Panel], ax: Axes | Sequence[Axes] | None) -> A
         )
     if isinstance(ax, Axes) and len(targets) > 1:
         rows = [row for panel in targets for row in _rows(panel, named=True)]
-        _forest(ax, rows)
+        _forest(ax, rows, methods)
         return canvas.label(ax, _intervals(targets[0]), "each on its own scale")
     if ax is None:
         given = canvas.panels([_height(panel) for panel in targets])
@@ -56,11 +58,11 @@ def plot_report(targets: Sequence[Panel], ax: Axes | Sequence[Axes] | None) -> A
         estimand = _first(panel).estimand
         title = f"{estimand.name}: {_intervals(panel)}"
         if grids := _grids(panel):
-            title += " (debiased)" * (_curve_count(grids) > 1)
-            draw_curves(each, panel, grids)
+            title += f" ({method})" * (method != "all")
+            draw_curves(each, panel, grids, methods if method == "all" else [method])
             canvas.label(each, title, grids[0].name, _scale(panel))
         else:
-            _forest(each, _rows(panel, named=False))
+            _forest(each, _rows(panel, named=False), methods)
             canvas.label(each, title, _scale(panel))
     return given[0] if len(given) == 1 else np.array(given, dtype=object)
 
@@ -113,18 +115,19 @@ def _rows(panel: Panel, named: bool) -> list[Row]:
     return [row for rows in by_term.values() for row in rows]
 
 
-def _forest(ax: Axes, rows: Sequence[Row]) -> None:
+def _forest(ax: Axes, rows: Sequence[Row], methods: Sequence[str]) -> None:
     entries: dict[str, Artist] = {}
     places = np.arange(len(rows))
     table = pd.concat([row.table for row in rows])
-    for shift, method in zip((-0.22, 0.0, 0.22), METHODS, strict=True):
+    for number, method in enumerate(methods):
+        shift = 0.22 * (number - (len(methods) - 1) / 2)
         own, colour = table[table["method"] == method], canvas.COLOURS[method]
         ends = own[["lower", "upper"]].where(np.isfinite(own["se"]))
         ax.hlines(places + shift, ends["lower"], ends["upper"], colour, linewidth=2)
         (entries[method],) = ax.plot(
             own["estimate"], places + shift, _MARKERS[method], color=colour, markersize=5
         )
-    if len(rows) <= _MOST_DENSITIES:
+    if "posterior" in methods and len(rows) <= _MOST_DENSITIES:
         for place, row in enumerate(rows):
             if row.bounded and np.ptp(row.draws) > 1e-9 * np.abs(row.draws).max():
                 x, height = _density(row.draws)
