@@ -199,7 +199,7 @@ class Fit(Displayed):
         )
 
     def summary(self, level: float = 0.95) -> Summary:
-        """The posterior of mean θ and of the globals; for NUTS, with R-hat and ESS."""
+        """The posterior of mean θ and of the globals, and θ's main terms in words."""
         return summarise(self.estimator, level)
 
     def theta(

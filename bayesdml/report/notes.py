@@ -36,8 +36,7 @@ class Note:
 
 
 def about_fit(estimator: Estimator) -> list[str]:
-    """For a fit's own page and its summary: the warnings, then how the method was applied."""
-    return [*(note.text for note in fit_warnings(estimator)), *_method(estimator)]
+    return [note.text for note in fit_warnings(estimator)]
 
 
 def about_rows(estimator: Estimator, average: Debiased) -> list[str]:
@@ -94,8 +93,8 @@ def _findings(debiased: Debiased) -> list[Note]:
     ]
 
 
-def _method(estimator: Estimator) -> list[str]:
-    """Why the posterior is not the textbook one."""
+def about_method(estimator: Estimator) -> list[str]:
+    """For the summary: why the posterior is not the textbook one, and where Λ comes from."""
     data, likelihood = estimator.problem.data, estimator.problem.likelihood
     kind = "loss" if isinstance(likelihood.family, Loss) else "quasi-likelihood"
     reasons = {
@@ -116,6 +115,10 @@ def _method(estimator: Estimator) -> list[str]:
             f"The {data.cluster.max() + 1:,} clusters enter the plain posterior only through that "
             "rescaling and through bootstrap weights that keep them whole."
         )
+    if estimator.problem.wiring.varying:
+        source = "stated" if estimator.known_treatment else "learnt"
+        extra = "" if likelihood.theta_free_hessian else ", and from the fitted θ"
+        notes.append(f"For debiasing, Λ is built from the treatment's {source} law{extra}.")
     return notes
 
 

@@ -9,6 +9,7 @@ from bayesdml._util.display import Page
 from bayesdml._util.table import Tabular
 from bayesdml._util.wording import counted, listed
 from bayesdml.analysis.idata import arviz, parameters
+from bayesdml.analysis.terms import main_terms
 from bayesdml.core.settings import check_level
 from bayesdml.estimation import Estimator
 from bayesdml.report import notes
@@ -18,18 +19,26 @@ _MAX_R_HAT, _MIN_ESS = 1.01, 400
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Summary(Tabular):
-    """The posterior of θ's mean over the fitted rows, and of the global parameters."""
+    """The posterior of θ's mean over the fitted rows, and of the globals; then θ's main terms."""
 
     title: str
     _table: pd.DataFrame
     notes: tuple[str, ...]
+    _terms: pd.DataFrame
+
+    @property
+    def terms(self) -> pd.DataFrame:
+        """How each parameter follows the covariates, in words; `size` is a term's sd over rows."""
+        return self._terms.copy()
 
     def to_frame(self) -> pd.DataFrame:
         """Columns parameter, kind, mean, sd, lower and upper; NUTS adds R-hat and ESS."""
         return self._table.copy()
 
     def _page(self) -> Page:
-        return Page(self.title, [self._table], self.notes)
+        return Page(
+            self.title, [self._table, self._terms][: 1 + bool(len(self._terms))], self.notes
+        )
 
 
 def headline(estimator: Estimator) -> str:
@@ -88,7 +97,7 @@ def summarise(estimator: Estimator, level: float) -> Summary:
             f"The outcome is overdispersed: it varies {posterior.temperature:.1f} times as much as "
             f"'{likelihood.family.name}' allows, so the log-likelihood is divided by that."
         )
-    found += notes.about_fit(estimator)
+    found += [*notes.about_fit(estimator), *notes.about_method(estimator)]
     found += [f"{name} is fixed at {value:g}." for name, value in fixed.items()]
     if problem.wiring.varying:
         found.append(
@@ -96,7 +105,7 @@ def summarise(estimator: Estimator, level: float) -> Summary:
             "means, and the debiased intervals to quote, use compare()."
         )
     title = f"{headline(estimator)}; posterior with {100 * level:g}% intervals"
-    return Summary(title, table, tuple(dict.fromkeys(found)))
+    return Summary(title, table, tuple(dict.fromkeys(found)), main_terms(estimator))
 
 
 def _fixed(estimator: Estimator) -> dict[str, float]:

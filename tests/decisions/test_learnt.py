@@ -10,7 +10,6 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 from bayesdml import targets
-from bayesdml.analysis.terms import main_terms
 
 
 def test_the_ranking_matches_the_true_curves(offers, offers_fit):
@@ -59,7 +58,7 @@ def test_importance_sees_a_pure_interaction():
     fitted = fit("y ~ t | a + b + c", frame, folds=2)
     parts = fitted.importance().to_frame().set_index("covariate").baseline
     assert parts[["a", "b"]].min() > 1.5 > 0.3 > parts["c"]
-    assert set(main_terms(fitted.estimator).covariate[0].split(" and ")) == {"a", "b"}
+    assert set(fitted.summary().terms.covariate[0].split(" and ")) == {"a", "b"}
 
 
 @pytest.mark.parametrize("target", ["ate", "att", "overlap"])
@@ -85,14 +84,14 @@ def test_balance_of_a_dose(confounded_fit):
 
 
 def test_the_main_terms_are_put_in_words(offers_fit, flat_fit):
-    words = main_terms(offers_fit.estimator).set_index(["parameter", "covariate"])["shape"]
+    words = offers_fit.summary().terms.set_index(["parameter", "covariate"])["shape"]
     assert set(words["t"].index) == {"b", "region"}
     assert words["t", "b"].startswith("rises by") and "higher at north" in words["t", "region"]
     assert float(words["t", "b"].split()[2]) == pytest.approx(1, abs=0.15)
     step = words["Intercept at mean T", "c"].split()
     assert step[:2] == ["steps", "up"]
     assert_allclose([float(step[3]), float(step[5])], [2, 0.5], atol=0.2)
-    assert "no clear dependence" in main_terms(flat_fit.estimator)["shape"].iloc[-1]
+    assert "no clear dependence" in str(flat_fit.summary())
 
 
 def test_groups_from_several_columns_a_series_or_an_array(offers, offers_fit):
