@@ -25,6 +25,8 @@ if TYPE_CHECKING:
 _TARGETS = ("ate", "att", "overlap")
 # The usual limit for a standardised difference (Austin 2009), and one that chance does not pass.
 LIMIT, _CHANCE_Z = 0.1, 3.3
+# Arbitrary: weights have cost too much if they leave under this share of an arm and so few rows.
+_FEW_SHARE, _FEW_ROWS = 0.25, 50
 _PRINTED = 20
 
 
@@ -93,13 +95,18 @@ def balance(
         how = "taking out its expectation"
     table = table.sort_values("after", key=lambda each: -each.abs(), ignore_index=True)
     left = table[table["after"].abs() > np.maximum(LIMIT, _CHANCE_Z * table.pop("noise"))]
-    advice = " Look at fit.plot.overlap(), and consider the target 'att' or 'overlap'."
-    note = (
-        f"Still unbalanced: {listed(dict.fromkeys(left['covariate']), 4)}. The estimate relies on "
-        "the outcome's model to adjust for that." + advice * (target == "ate")
-    )
+    remarks = [
+        f"The weights leave {effective:,.0f} effective rows of {rows:,} in arm {arm!r}."
+        for arm, rows, effective in sizes.itertuples(index=False)
+        if arms and effective < min(_FEW_SHARE * rows, _FEW_ROWS)
+    ]
+    if len(left):
+        remarks.append(f"Still unbalanced: {listed(dict.fromkeys(left['covariate']), 4)}.")
+    if remarks:
+        remarks[-1] += " The estimate leans on the outcome's model. Look at fit.plot.overlap()"
+        remarks[-1] += ", and consider the target 'att' or 'overlap'." if target == "ate" else "."
     title = f"Balance of {moved.label}: {measure}s before and after {how}"
-    return Balance(title, measure, (note,) if len(left) else (), table, sizes)
+    return Balance(title, measure, tuple(remarks), table, sizes)
 
 
 def _of_arms(

@@ -14,7 +14,8 @@ import pandas as pd
 _LOT = 1e-7
 # Enough halvings to tell any two of those rows apart; then a margin over rounding error.
 _HALVINGS, _MARGIN = 48, 1e-13
-_MAX_DOUBLINGS = 200
+# By then any gain is below the rounding error of the price.
+_MAX_DOUBLINGS = 60
 
 
 @dataclass(frozen=True, eq=False)

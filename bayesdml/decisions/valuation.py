@@ -19,6 +19,7 @@ from bayesdml.decisions.menu import Menu
 from bayesdml.estimand import Estimand, State, plug_in_values
 from bayesdml.families.curves import FEW_VALUES
 from bayesdml.targets.combinations import CombinationLever
+from bayesdml.targets.follow_up import mean_is_unseen
 
 # Assignments (n,), each with its weight.
 Plan = Sequence[tuple[float, np.ndarray]]
@@ -100,7 +101,9 @@ def _estimand(menu: Menu, costs: np.ndarray, plans: Mapping[str, Plan]) -> Estim
         pairs = zip(values[:, state.part], charged[:, state.part], strict=True)
         return torch.stack([menu.worth(state, *pair) for pair in pairs], -1) @ mixing
 
-    beyond = np.array(menu.lever.outside(menu.values))
+    problem, moved = menu.model.problem, menu.lever
+    unseen = [mean_is_unseen(problem, moved, (each,)) for each in menu.values.tolist()]
+    beyond = np.logical_or(moved.outside(menu.values), unseen)
     return Estimand(
         "policy",
         tuple(plans),

@@ -8,6 +8,7 @@ import statsmodels.api as sm
 from fixtures.samples import covariates, fit
 from numpy.testing import assert_allclose
 from scipy import stats
+from scipy.special import expit
 
 from bayesdml import targets
 
@@ -74,6 +75,15 @@ def test_balance_by_hand(offers, target):
     assert row.after == pytest.approx(gap / spread)
     assert_allclose(found.sizes.effective, w.groupby(treated).agg(lambda v: v.sum() ** 2 / (v @ v)))
     assert not found.notes
+
+
+def test_weights_that_leave_few_rows_are_noted():
+    frame, rng = covariates(1500)
+    frame["chance"] = expit(2.5 * frame.a - 4)
+    frame["t"], frame["y"] = rng.binomial(1, frame.chance), rng.normal(size=1500)
+    fitted = fit("y ~ t | a", frame, treatment="chance", folds=2)
+    assert "effective rows of" in fitted.balance().notes[0]
+    assert not fitted.balance("overlap").notes
 
 
 def test_balance_of_a_dose(confounded_fit):

@@ -260,3 +260,16 @@ def test_a_version_1_file_gives_a_rule(name):
         rule = fitted.policy(depth=depth, term=data.terms[0], **named)
         assert rule.assign().index.equals(data.index)
         assert np.isfinite(values(rule).loc["rule", ["lower", "upper"]].astype(float)).all()
+
+
+def test_a_mean_past_the_follow_up_is_marked():
+    frame, rng = covariates(400)
+    frame["t"], full = frame.index % 2, rng.weibull(1.5, 400)
+    fitted = fit(
+        "y ~ t | a",
+        frame.assign(y=full.clip(max=0.7)),
+        family="weibull",
+        censored=full > 0.7,
+        folds=2,
+    )
+    assert fitted.policy().compare().to_frame().extrapolation.all()

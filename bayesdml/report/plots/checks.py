@@ -17,7 +17,7 @@ from bayesdml.report.plots import canvas
 _NAMED_ROWS, _EXTREME_ROWS = 5, 300
 # Zero has no place on a logit axis, so the end bins take everything beyond this.
 _LEAST_CHANCE = 1e-4
-_CHANCE_TICKS = np.array([0.0001, 0.001, 0.01, 0.1, 0.5, 0.9, 0.99, 0.999, 0.9999])
+_CHANCE_TICKS = np.array([0.0001, 0.01, 0.1, 0.5, 0.9, 0.99, 0.9999])
 
 
 def overlap(estimator: Estimator, column: int, ax: Axes | None) -> Axes:
