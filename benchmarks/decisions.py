@@ -1,6 +1,6 @@
 """Rules and the tests about them: `python -m benchmarks.decisions {regret,flat,varied,trees}`.
 
-regret: our rules against EconML's. trees: the time of a depth-2 search. flat and varied: the
+regret: our rules against EconML's. trees: a depth-2 tree on 100,000 rows. flat and varied: the
 value's coverage and the tests' rejections, without and with heterogeneity; each replication is
 logged to standard error.
 """
@@ -11,7 +11,7 @@ import sys
 import time
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import product
 
@@ -22,7 +22,6 @@ from scipy.special import expit
 from tabulate import tabulate
 
 import bayesdml as bd
-from bayesdml.decisions import trees
 
 SEED = 2027
 NEW_ROWS = 10_000
@@ -223,12 +222,17 @@ def honesty(name, seeds, n=1000):
     return tabulate(pd.DataFrame(rows).mean().items(), ["", name], "github", floatfmt=".3f")
 
 
-def tree_time(seeds, n=100_000, width=20):
-    rng = np.random.default_rng(seeds[0])
-    bins, rewards = rng.integers(0, trees.MAX_BINS, (width, n)), rng.normal(size=(n, 2))
-    start = time.process_time()
-    trees.grow(bins, rewards, 2, 10)
-    return f"{n:,} rows, {width} covariates: {time.process_time() - start:.2f} CPU seconds"
+def tree_time(seeds, n=100_000):
+    design = replace(DESIGNS["segments"], draw=_normal(20))
+    x, t, y = design.sample(np.random.default_rng(seeds[0]), n)
+    marks = [time.process_time()]
+    fit = bd.fit(y=y, t=t, x=x, progress=False)
+    marks.append(time.process_time())
+    rule = fit.policy(design.cost, depth=2)
+    marks.append(time.process_time())
+    rule.compare()
+    seconds = np.diff([*marks, time.process_time()])
+    return "{}\n\nCPU seconds: fit {:.1f}, tree {:.1f}, its value {:.1f}".format(rule, *seconds)
 
 
 def main(arguments=None):

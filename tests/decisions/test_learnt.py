@@ -8,7 +8,6 @@ import statsmodels.api as sm
 from fixtures.samples import covariates, fit
 from numpy.testing import assert_allclose
 from scipy import stats
-from scipy.special import expit
 
 from bayesdml import targets
 
@@ -79,7 +78,7 @@ def test_balance_by_hand(offers, target):
 
 def test_weights_that_leave_few_rows_are_noted():
     frame, rng = covariates(1500)
-    frame["chance"] = expit(2.5 * frame.a - 4)
+    frame["chance"] = np.where(frame.a > 1, 0.6, 0.01)
     frame["t"], frame["y"] = rng.binomial(1, frame.chance), rng.normal(size=1500)
     fitted = fit("y ~ t | a", frame, treatment="chance", folds=2)
     assert "effective rows of" in fitted.balance().notes[0]
