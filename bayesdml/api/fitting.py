@@ -99,7 +99,7 @@ def fit(
             up where `fit` is called, then in that code's callers.
         missing: "raise", or "drop" to leave out incomplete rows and report it.
         folds: Cross-fitting folds. The default is 5, 3 from 10,000 rows and 2 from 50,000.
-        repeats: Splits to average over. The default is 3, 2 from 1,000 rows and 1 from 2,000.
+        repeats: Splits to average over. The default is 3, 2 from 1,500 rows and 1 from 2,000.
         split: "two-way" trains θ and Λ on the same folds; "three-way" on separate ones.
         chains: NUTS chains. SVI's independent draws are arranged in as many.
         draws: Posterior draws per chain.
