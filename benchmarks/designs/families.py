@@ -47,6 +47,19 @@ def _zip(rng, eta):
     return {"y": ~structural_zero * rng.poisson(np.exp(eta + 1))}
 
 
+def _hurdle(rng, eta):
+    spends = rng.random(len(eta)) < expit(0.2 + 0.4 * eta)
+    return {"y": spends * outcomes.gamma(rng, eta, shape=2)}
+
+
+def _ordinal(rng, eta):
+    return {"y": np.digitize(rng.logistic(eta), [-1, 0.2, 1.5])}
+
+
+def _categorical(rng, eta):
+    return {"y": _choose(rng, softmax(np.outer(eta, [0, 1, -0.5]), axis=1))}
+
+
 def _censored(rng, durations):
     follow_up = rng.exponential(8, len(durations))
     return {"y": np.minimum(durations, follow_up), "censored": durations > follow_up}
@@ -76,6 +89,9 @@ _OUTCOMES = {
     "negbin": lambda rng, eta: {"y": outcomes.negbin(rng, eta, size=2)},
     "zip": _zip,
     "gamma": lambda rng, eta: {"y": outcomes.gamma(rng, eta, shape=2)},
+    "hurdle": _hurdle,
+    "ordinal": _ordinal,
+    "categorical": _categorical,
     "lognormal": lambda rng, eta: _censored(rng, rng.lognormal(eta, 0.8)),
     "weibull": lambda rng, eta: _censored(rng, np.exp(eta) * rng.weibull(1.5, len(eta))),
 }
@@ -88,7 +104,8 @@ def scalar_outcome(family, rng, n=2000):
     slope = SLOPE + 0.2 * np.tanh(x[:, 2])
     eta = 0.2 + 0.3 * x[:, 0] + 0.4 * np.sin(x[:, 1]) + slope * t
     arguments = {"t": t, "x": x, "family": family} | _OUTCOMES[family](rng, eta)
-    return Sample(arguments, {("slope", "t"): SLOPE}, effects={"t": slope})
+    term = "1:t" if family == "categorical" else "t"
+    return Sample(arguments, {("slope", term): SLOPE}, effects={term: slope})
 
 
 def multinomial(rng, n=2000):

@@ -27,7 +27,9 @@ def test_data_are_accepted_under_the_names_of_the_effects(name):
     sample = DESIGNS[name](np.random.default_rng(0))
     arguments = dict(sample.arguments)
     family = families.resolve(arguments.pop("family"))
-    assert prepare(**arguments, choice=family.choice).terms == tuple(sample.effects)
+    # A level's slope carries the level's name.
+    names = tuple(name.removeprefix("1:") for name in sample.effects)
+    assert prepare(**arguments, choice=family.choice).terms == names
 
 
 def test_every_family_has_a_design():
