@@ -257,10 +257,12 @@ def test_a_three_way_split_recovers_the_slope():
 def test_repeats_average_the_splits_and_add_their_variation():
     frame = confounded(300)
     fitted = fit(FORMULA, frame, repeats=3, folds=3)
-    estimator = fitted.estimator
+    # The allowance for shared confounding is not a mean over the splits.
+    splits = tuple(replace(each, shared=None) for each in fitted.estimator.splits)
+    estimator = replace(fitted.estimator, splits=splits)
     singles = [type(fitted)(replace(estimator, splits=(s,))).debias() for s in estimator.splits]
     estimates = np.array([each.estimate for each in singles])
-    result = fitted.debias()
+    result = type(fitted)(estimator).debias()
     assert len(set(estimates)) == 3
     assert result.estimate == pytest.approx(estimates.mean())
     assert result.se**2 == pytest.approx(np.mean([s.se**2 for s in singles]) + estimates.var())

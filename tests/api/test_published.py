@@ -93,7 +93,7 @@ def test_a_network_on_pension_plans_agrees_with_the_regression():
     assert abs(table.estimate["debiased"] - 0.917) < 2 * 0.134
     # The Bernoulli likelihood's own standard error is 0.206.
     assert_allclose(table.se, 0.134, rtol=0.35)
-    assert "calibrated" in str(fitted.compare("slope", "ame"))
+    assert "calibrated" in str(fitted.summary())
 
 
 def test_probit_on_swiss_labour():
