@@ -46,9 +46,12 @@ def find_mode(model: BayesianModel) -> Laplace:
         weights, log_prior = model.weights(coordinates), model.log_prior(coordinates)
         whole, noise = _expand(model, weights.detach())
         # Given the scales, the priors and the map to weights act on one coordinate at a time.
-        stretch = _gradient(weights.sum(), coordinates).detach()[free]
+        stretch = _gradient(weights.sum(), coordinates)[free]
+        warp, stretch = _gradient(stretch.sum(), coordinates).detach()[free], stretch.detach()
         pull = _gradient(log_prior, coordinates)[free]
         bend = -_gradient(pull.sum(), coordinates).detach()[free].clamp(max=0.0)
+        # Where the data press a parameter against its bound, the map's own bend is what holds it.
+        bend = bend + (warp * whole.gradient[free] / temperature).relu()
         outer = stretch * stretch[:, None] / temperature
         curvature = whole.hessian[free][:, free] * outer
         gradient = stretch * whole.gradient[free] / temperature - pull.detach()

@@ -177,3 +177,12 @@ def test_wrong_samples_are_refused(estimator, model, change, message):
     change(samples)
     with pytest.raises(ValueError, match=message):
         posterior_from_samples(estimator.problem, estimator.posterior, samples)
+
+
+def test_a_parameter_that_the_data_press_against_its_bound():
+    frame = confounded(2000)[["t"]].assign(y=lambda f: f.t)
+    priors = {"scale": 1.0, "Intercept": 0.0, "t": dist.Uniform(-1.0, 0.0)}
+    posterior = fit("y ~ t", frame, priors=priors).estimator.posterior
+    # The normal's tail beyond the bound is all but exponential, at the rate of its slope there.
+    assert posterior.converged
+    assert float(posterior.draws[..., 1].mean()) == pytest.approx(-1 / (frame.t @ frame.t), rel=0.4)
