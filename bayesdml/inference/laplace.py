@@ -132,4 +132,22 @@ def _expand(model: BayesianModel, weights: Tensor) -> tuple[Quadratic, Tensor | 
             noise += rows @ rows.T
     if sums is not None:
         noise = torch.cov(sums).reshape(size, size) * sums.shape[1]
+    _hold_at_bounds(model, weights, gradient, hessian)
     return Quadratic(weights, loss, gradient, hessian), noise if robust else None
+
+
+def _hold_at_bounds(
+    model: BayesianModel, weights: Tensor, gradient: Tensor, hessian: Tensor
+) -> None:
+    """Raise each global's curvature to the part ℓ′·g″/g′ that its transform g gives it.
+
+    The information leaves that part out, and near a bound it is all that there is.
+    """
+    likelihood = model.problem.likelihood
+    for each in likelihood.globals:
+        p = likelihood.names.index(each.name)
+        weight = weights[p].clone().requires_grad_()
+        rate = _gradient(each.transform(weight), weight)
+        least = (gradient[p] * _gradient(rate, weight) / rate).detach().nan_to_num(0.0, 0.0, 0.0)
+        if p in model.problem.wiring.constant:
+            hessian[p, p] = hessian[p, p].maximum(least)
