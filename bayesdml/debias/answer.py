@@ -13,6 +13,7 @@ from bayesdml.debias.bootstrap import Bootstrap
 from bayesdml.debias.estimate import Debiased
 from bayesdml.debias.sampling import simultaneous_critical_value
 from bayesdml.estimand import Estimand
+from bayesdml.inference.laplace import needs_sandwich
 
 METHODS = ("posterior", "debiased", "corrected")
 
@@ -71,22 +72,30 @@ def answer(
     The corrected ones use scores on rows that the network was fitted to, which are too small. So
     they are widened to the debiased standard error where that is larger, and given its t's tails.
     A plain posterior that was rescaled to the sandwich inherits the sandwich's faults, and so gets
-    the same tails and, with constant coefficients, the same width.
+    the same tails and, with constant coefficients, the same width. So does one with a step in its
+    curve, whose place it takes as known.
     """
     plain, corrected = map(frozen, bootstrap.draw(estimand, representer, over))
     problem = bootstrap.problem
-    if debiased.diagnostics.shared_confounding > 0:
-        # The wide layer removes an unknown part of the same bias, so the shift cannot be added.
+    stepped = any(curve.steps for curve in problem.likelihood.curves)
+    if debiased.diagnostics.shared_confounding > 0 or stepped:
+        # The wide layer removes an unknown part of the shared bias, so its shift cannot be added.
         corrected = corrected + np.nan_to_num(debiased.values - corrected.mean(0))
-    if problem.likelihood.quasi or problem.data.weights is not None or problem.cluster is not None:
+    if stepped:
+        plain = _widened(plain, debiased, debiased.errors)
+    elif needs_sandwich(problem):
         plain = _widened(plain, debiased, 0.0 if problem.wiring.varying else debiased.errors)
     return Answer(estimand, debiased, plain, _widened(corrected, debiased, debiased.errors))
 
 
 def _widened(draws: np.ndarray, debiased: Debiased, least: np.ndarray | float) -> np.ndarray:
     centre, spread = draws.mean(0), draws.std(0)
-    live = np.isfinite(debiased.errors) & (spread > 0)
-    z = (draws - centre)[:, live] / spread[live]
+    wanted = np.maximum(spread, least)
+    live = np.isfinite(debiased.errors) & (wanted > 0)
+    z = (draws - centre)[:, live] / np.where(spread > 0, spread, 1.0)[live]
+    # Draws that hold little of the doubt, as at a step, lend their order and not their shape.
+    slight = (2 * spread < wanted)[live]
+    z[:, slight] = stats.norm.ppf((z[:, slight].argsort(0).argsort(0) + 0.5) / len(z))
     # Past the normal's farthest quantile among the draws, the tails are the draws' own.
     usual = np.abs(z).clip(1e-6, stats.norm.isf(0.5 / len(draws)))
     grid = np.linspace(1e-6, usual.max(initial=1.0), 200)
@@ -94,7 +103,7 @@ def _widened(draws: np.ndarray, debiased: Debiased, least: np.ndarray | float) -
     for at, column in enumerate(heavier.T):
         z[:, at] *= np.interp(usual[:, at], grid, column)
     widened = draws.copy()
-    widened[:, live] = centre[live] + z * np.maximum(spread, least)[live]
+    widened[:, live] = centre[live] + z * wanted[live]
     widened.flags.writeable = False
     return widened
 

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from bayesdml._util.runtime import chunks
+from bayesdml.core.problem import Problem
 from bayesdml.inference.model import BayesianModel, Quadratic
 from bayesdml.inference.scales import settle_scales
 from bayesdml.network import Design, expand
@@ -96,9 +97,9 @@ def find_mode(model: BayesianModel) -> Laplace:
     return best
 
 
-def needs_sandwich(model: BayesianModel) -> bool:
-    data = model.problem.data
-    return model.problem.likelihood.quasi or data.weights is not None or data.cluster is not None
+def needs_sandwich(problem: Problem) -> bool:
+    data = problem.data
+    return problem.likelihood.quasi or data.weights is not None or data.cluster is not None
 
 
 def _gradient(value: Tensor, coordinates: Tensor) -> Tensor:
@@ -116,7 +117,7 @@ def _designs(model: BayesianModel) -> Iterator[tuple[slice, Design]]:
 
 def _expand(model: BayesianModel, weights: Tensor) -> tuple[Quadratic, Tensor | None]:
     """The loss to second order, and its gradient's covariance if a sandwich is needed."""
-    problem, size, robust = model.problem, len(weights), needs_sandwich(model)
+    problem, size, robust = model.problem, len(weights), needs_sandwich(model.problem)
     loss, gradient, hessian = 0.0, torch.zeros_like(weights), weights.new_zeros(size, size)
     noise, cluster = torch.zeros_like(hessian), problem.cluster
     sums = None if cluster is None else weights.new_zeros(size, int(cluster.max()) + 1)

@@ -104,7 +104,14 @@ def sample_posterior(
     weights = model.weights(whitened.calibrate(whitened.coordinates(u)[0]))
     mean = replace(model.network, weights=weights.mean((0, 1)))
     return Posterior(
-        mean, weights, elbo, converged, stats, needs_sandwich(model), model.temperature, unseen
+        mean,
+        weights,
+        elbo,
+        converged,
+        stats,
+        needs_sandwich(model.problem),
+        model.temperature,
+        unseen,
     )
 
 

@@ -79,8 +79,11 @@ def test_the_best_price_is_just_under_a_step():
     frame, rng = covariates(2000)
     frame["p"] = rng.uniform(1, 5, 2000)
     frame["buy"] = rng.binomial(1, np.where(frame.p < 3, 0.8, 0.15))
-    found = fit("buy ~ p | a", frame, family="logit", **QUICK).debias(targets.best_price(cost=0.5))
-    assert 2.9 < found.estimate.price < 3 < found.interval[1].price < 3.1
+    report = fit("buy ~ p | a", frame, family="logit", **QUICK).compare(
+        targets.best_price(cost=0.5)
+    )
+    for row in report.to_frame().query("term == 'price'").itertuples():
+        assert 2.9 < row.estimate < 3 < row.upper < 3.1, row.method
 
 
 def test_the_marginal_effect_of_a_concave_dose():
