@@ -90,11 +90,12 @@ def answer(
 
 def _widened(draws: np.ndarray, debiased: Debiased, least: np.ndarray | float) -> np.ndarray:
     centre, spread = draws.mean(0), draws.std(0)
-    wanted = np.maximum(spread, least)
+    # Draws whose bulk holds under half the doubt, as at a step, lend their order and no shape.
+    slight = np.ptp(np.quantile(draws, [0.025, 0.975], axis=0), axis=0) < 1.96 * least
+    wanted = np.where(slight, least, np.maximum(spread, least))
     live = np.isfinite(debiased.errors) & (wanted > 0)
     z = (draws - centre)[:, live] / np.where(spread > 0, spread, 1.0)[live]
-    # Draws that hold little of the doubt, as at a step, lend their order and not their shape.
-    slight = (2 * spread < wanted)[live]
+    slight = slight[live]
     z[:, slight] = stats.norm.ppf((z[:, slight].argsort(0).argsort(0) + 0.5) / len(z))
     # Past the normal's farthest quantile among the draws, the tails are the draws' own.
     usual = np.abs(z).clip(1e-6, stats.norm.isf(0.5 / len(draws)))
