@@ -106,7 +106,12 @@ class Debiaser:
         if separation is None:
             return [None] * size, self.problem.weights.new_zeros(size)
         lost, reach = separation.consequences(self.problem, self.splits[0].phi, estimand)
-        why = f"{separation.description} Ask about the mean outcome, as with 'ate' or 'ame'."
+        advice = (
+            f"Nor has '{estimand.name}'. Fit fewer terms, or more rows."
+            if estimand.name in ("ate", "ame")
+            else "Ask about the mean outcome, as with 'ate' or 'ame'."
+        )
+        why = f"{separation.description} {advice}"
         reasons = _merged([None] * size, [why if flag else None for flag in lost.tolist()])
         return reasons, (reach / 1.96).square()
 
