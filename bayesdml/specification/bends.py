@@ -164,7 +164,9 @@ def _pose(problem: Problem, curves: Mapping[int, Curve]) -> Problem:
     for column, curve in curves.items():
         _, counts = np.unique(_offered(problem)[:, column], return_counts=True)
         if len(counts) <= _MAX_VARYING_LEVELS and counts.min() >= _VARYING_LEVEL_ROWS:
-            allowed |= dict.fromkeys(curve_terms(data.terms, [curve]), allowed[data.terms[column]])
+            for prefix in _prefixes(problem):
+                added = (prefix + term for term in curve_terms(data.terms, [curve]))
+                allowed |= dict.fromkeys(added, allowed[prefix + data.terms[column]])
     names = likelihood.names
     wiring = replace(
         wiring,
@@ -178,7 +180,16 @@ def _positions(problem: Problem, column: int, added_only: bool = False) -> list[
     """In φ: the column's own slope, then the terms that its curve adds to the first index."""
     data, likelihood = problem.data, problem.likelihood
     added = curve_terms(data.terms, [c for c in likelihood.curves if c.column == column])
-    return [likelihood.names.index(name) for name in [data.terms[column]][added_only:] + added]
+    prefix, terms = _prefixes(problem)[0], [data.terms[column]][added_only:] + added
+    return [likelihood.names.index(prefix + term) for term in terms]
+
+
+def _prefixes(problem: Problem) -> list[str]:
+    """What precedes a term's name: each level's label, where each level has its own index."""
+    likelihood = problem.likelihood
+    if not likelihood.family.per_level:
+        return [""]
+    return [f"{name}:" for name in likelihood.family.index_names(problem.data.alternatives)]
 
 
 def _is_one_varying_slope(problem: Problem, column: int) -> bool:

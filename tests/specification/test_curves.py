@@ -112,3 +112,14 @@ def test_a_choices_attribute_gets_a_curve_too():
     drop = np.mean(np.exp(-2) / (np.exp(-2) + rivals) - 1 / (1 + rivals))
     target = targets.contrast(3.4, 2.6, alternative="0")
     assert_near_truth(fitted.debias(target), [drop, -drop / 2, -drop / 2], 0.04)
+
+
+@pytest.mark.parametrize("few", [False, True])
+def test_each_level_of_a_categorical_outcome_gets_the_curve(few):
+    frame, rng = covariates(1200)
+    frame["t"] = rng.integers(-1, 2, 1200) if few else rng.uniform(-1.5, 1.5, 1200)
+    utility = np.column_stack([np.zeros(1200), 2 * frame.t**2 - 1, frame.t])
+    frame["y"] = (utility + rng.gumbel(size=(1200, 3))).argmax(1)
+    found = fit("y ~ t | a", frame, family="categorical", **QUICK).debias(targets.mean_outcome(0))
+    odds = np.exp([0, -1, 0])
+    assert_allclose(found.values, odds / odds.sum(), atol=0.07)
