@@ -189,7 +189,8 @@ def _prefixes(problem: Problem) -> list[str]:
     likelihood = problem.likelihood
     if not likelihood.family.per_level:
         return [""]
-    return [f"{name}:" for name in likelihood.family.index_names(problem.data.alternatives)]
+    intercepts = sorted({pair[0] for pair in likelihood.intercept_of if pair is not None})
+    return [likelihood.terms[at].removesuffix("Intercept") for at in intercepts]
 
 
 def _is_one_varying_slope(problem: Problem, column: int) -> bool:
