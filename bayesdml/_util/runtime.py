@@ -1,7 +1,7 @@
 """Workers and chunks: how a long computation is divided."""
 
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -74,6 +74,16 @@ def _in_workers(
             result = next(results)
         yield result
     next(results, None)  # joblib lets go of its workers only at the end
+
+
+def on_host(values: torch.Tensor) -> np.ndarray:
+    """For arithmetic on a few numbers, where a call costs more than its work."""
+    return values.cpu().numpy()
+
+
+def take_rows(values: torch.Tensor, index: Sequence[int] | np.ndarray) -> torch.Tensor:
+    """`values[index]`, which copies an element at a time where this copies a row."""
+    return values.index_select(0, torch.as_tensor(index, dtype=torch.long, device=values.device))
 
 
 def frozen(values: torch.Tensor) -> np.ndarray:

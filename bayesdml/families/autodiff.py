@@ -1,7 +1,8 @@
 """Per-row derivatives of a function whose rows do not interact.
 
 The gradient of the sum over rows is then each row's own gradient, so one backward pass gives all
-scores and one more per input gives all Hessians.
+scores and one more per input gives all Hessians. Results lie in memory with each entry's rows
+together, since whatever follows runs along the rows.
 """
 
 from __future__ import annotations
@@ -22,7 +23,7 @@ def row_gradients(function: RowFunction, inputs: Sequence[Tensor]) -> Tensor:
             u.clone() if keep_graph and u.requires_grad else u.detach().requires_grad_()
             for u in inputs
         ]
-        return torch.stack(_grad(function(leaves), leaves, create_graph=keep_graph), -1)
+        return torch.stack(_grad(function(leaves), leaves, create_graph=keep_graph)).movedim(0, -1)
 
 
 def row_hessians(function: RowFunction, inputs: Sequence[Tensor]) -> tuple[Tensor, Tensor, Tensor]:
@@ -35,8 +36,8 @@ def row_hessians(function: RowFunction, inputs: Sequence[Tensor]) -> tuple[Tenso
         lower = [_grad(g, leaves[: i + 1], create_graph=False) for i, g in enumerate(gradient)]
     size = len(leaves)
     entries = [lower[max(i, j)][min(i, j)] for i in range(size) for j in range(size)]
-    hessian = torch.stack(entries, -1).unflatten(-1, (size, size))
-    return value.detach(), torch.stack([g.detach() for g in gradient], -1), hessian
+    hessian = torch.stack(entries).movedim(0, -1).unflatten(-1, (size, size))
+    return value.detach(), torch.stack(gradient).detach().movedim(0, -1), hessian
 
 
 def _grad(output: Tensor, leaves: Sequence[Tensor], *, create_graph: bool) -> list[Tensor]:

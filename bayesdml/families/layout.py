@@ -56,18 +56,20 @@ class ScalarIndices(Layout):
         return _broadcast_over_rows([*indices, *columns], rows)
 
     def pull_gradient(self, gradient: Tensor, rows: Rows) -> Tensor:
-        return self._pull(gradient, rows.t)
+        return self._pull(gradient.movedim(-1, 0), rows).movedim(0, -1)
 
     def pull_hessian(self, hessian: Tensor, rows: Rows) -> Tensor:
-        t = rows.t.unsqueeze(-2)
-        return self._pull(self._pull(hessian, t).mT, t)
+        half = self._pull(hessian.movedim((-1, -2), (0, 1)), rows)
+        return self._pull(half.transpose(0, 1), rows).movedim((0, 1), (-2, -1))
 
-    def _pull(self, values: Tensor, t: Tensor) -> Tensor:
-        """Spread the last axis from inputs to φ: an index's entry v becomes (v, v·t)."""
+    def _pull(self, values: Tensor, rows: Rows) -> Tensor:
+        """Spread the first axis from inputs to φ: an index's entry v becomes (v, v·t)."""
+        t = rows.t.movedim(-1, 0)
+        t = t[:, *[None] * (values.ndim - t.ndim)]
         pieces = []
-        for position, value in enumerate(values.split(1, -1)):
+        for position, value in enumerate(values.split(1)):
             pieces += [value, value * t] if position < self.index_count else [value]
-        return torch.cat(pieces, -1)
+        return torch.cat(pieces)
 
 
 class Utilities(Layout):

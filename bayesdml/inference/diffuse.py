@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from bayesdml.network import Activations, Unit
-from bayesdml.network.units import radial
+from bayesdml.network.units import projected_kernel
 
 # The kernels join every pair of rows, so they are tried on no more than these.
 MAX_ROWS = 5_000
@@ -44,10 +44,7 @@ def diffuse_means(
         matrix = torch.nn.functional.pad(stretch.diag() * sharpness**0.5, (0, 1))
         scaled = Unit("mix", (source,), matrix)
         points = activations[scaled].T
-        kernel = radial(points.float(), points.T.float())
-        cross = kernel @ basis
-        half = cross - basis @ (basis.T @ cross) / 2
-        kernel.addmm_(torch.cat([half, basis], 1), torch.cat([basis, half], 1).T, alpha=-1)
+        kernel, cross = projected_kernel(points.T.float(), basis)
         if (heights := _heights(kernel, basis, residuals.float())) is not None:
             bumps = Unit("radial", (scaled,), torch.cat([points, heights[:, None].to(points)], 1))
             # Less the bumps' projection, whose constant goes last as the bias.

@@ -122,20 +122,24 @@ class Rescaling:
 
     def __call__(self, mean: Tensor, departure: Tensor, u: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The weights, the log scales' moves and the log Jacobian, at normal scores u (..., G)."""
+        batch, u = u.shape[:-1], u.reshape(-1, u.shape[-1])
+        departure = departure.reshape(len(u), -1)
         (a, b, c), hyperbola = self.curves, (1 + u.square()).sqrt()
         moves = a + b * u + c * hyperbola
-        log_ratio = precision_ratio(self.share, moves[..., self.scale]).log()
+        ratio = 1 + self.share * (-2 * moves).expm1()[:, self.scale]
         # The mean is divided by d, and the departure from it by √d.
-        factors = torch.stack([-log_ratio, -log_ratio / 2]).exp()
-        along = torch.stack(torch.broadcast_tensors(mean @ self.axes, departure @ self.axes))
+        factors = torch.cat([ratio.reciprocal(), ratio.rsqrt()])
+        along = torch.cat([(mean @ self.axes).expand_as(ratio), departure @ self.axes])
         moved, start = along, 0
         for knock_on, change in zip(
-            self.knock_on, (factors - 1).split(self._sizes, -1), strict=True
+            self.knock_on, (factors - 1).split(self._sizes, 1), strict=True
         ):
-            moved = moved + (moved[..., start : start + len(knock_on)] * change) @ knock_on
+            moved = moved.addmm(moved[:, start : start + len(knock_on)] * change, knock_on)
             start += len(knock_on)
-        weights = mean + departure + (moved * factors - along).sum(0) @ self.back
-        return weights, moves, (b + c * u / hyperbola).log().sum(-1) - log_ratio.sum(-1) / 2
+        shift = (moved * factors - along).unflatten(0, (2, -1)).sum(0)
+        weights = (mean + departure).addmm(shift, self.back)
+        log_jacobian = (b + c * u / hyperbola).log().sum(1) - ratio.log().sum(1) / 2
+        return weights.view(*batch, -1), moves.view(*batch, -1), log_jacobian.view(batch)
 
     @property
     def _sizes(self) -> list[int]:

@@ -5,16 +5,21 @@ Savage–Dickey ratio of its prior to its posterior density at zero.
 """
 
 from dataclasses import dataclass
+from itertools import pairwise
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from bayesdml._util.runtime import on_host, take_rows
 from bayesdml.network.factorise import cholesky
 
 # Every Newton step runs these updates again, so a few at a time are enough.
 _UPDATES = 3
 # A group with fewer effective parameters than this has been shrunk away already.
 _DEAD_FREEDOM = 0.05
+# Groups are factorised together in runs of about this many weights. Fewer would cost more calls.
+_RUN = 64
 
 
 @dataclass(frozen=True)
@@ -27,7 +32,7 @@ class Evidence:
 
 @dataclass(frozen=True)
 class GroupPriors:
-    """The priors N(0, variance) of G groups of weights, which `group` (M,) labels.
+    """The priors N(0, variance) of G groups of weights, which `group` (M,) labels in order.
 
     `cost` (G,) is the log Bayes factor that a group must exceed; −inf keeps it. Its variance is
     learnt from `variance`, between `least` and `most`. `design_effect` is how many times noisier
@@ -43,63 +48,95 @@ class GroupPriors:
     design_effect: Tensor
 
 
+@np.errstate(all="ignore")
 def weigh(evidence: Evidence, priors: GroupPriors) -> tuple[Tensor, Tensor, Tensor]:
-    """Learn the groups' variances and prune; returns variances (G,), kept (G,) and weights (M,).
-
-    Groups leave one at a time, since two that explain the same thing each look dispensable.
-    """
-    variance = priors.variance
-    kept = torch.ones_like(variance, dtype=torch.bool)
-    optional = priors.cost.isfinite()
-
-    def totals(values: Tensor) -> Tensor:
-        return torch.zeros_like(variance).index_add_(0, group, values)
-
-    for _ in range(2):
-        alive = kept[priors.group].nonzero()[:, 0]
-        group, pull = priors.group[alive], evidence.pull[alive]
-        hessian = evidence.hessian[alive][:, alive]
-        for update in range(_UPDATES + 1):
-            # In units of the prior's spread the matrix is I + PSD, whatever the data's units.
-            root = variance[group].sqrt()
-            scaled = hessian * root * root[:, None]
-            scaled.diagonal().add_(1.0)
-            lower = cholesky(scaled)
-            covariance = torch.cholesky_inverse(lower)
-            mean = torch.cholesky_solve((root * pull)[:, None], lower)[:, 0]
-            freedom = totals(1 - covariance.diagonal())
-            if update < _UPDATES:
-                learnt = (
-                    variance * totals(mean**2) / freedom.clamp(min=1e-12) / priors.design_effect
-                )
-                variance = learnt.clamp(priors.least, priors.most)
-
-        same_group = group[:, None] == group
-        leaving = optional & kept & (freedom < _DEAD_FREEDOM)
-        before = int(kept.sum())
-        while True:
-            if leaving.any():
-                kept = kept & ~leaving
-                mean, covariance = _condition_on_zero(mean, covariance, leaving[group])
-            factor = cholesky(covariance * same_group)
-            whitened = torch.linalg.solve_triangular(factor, mean[:, None], upper=False)[:, 0]
-            fit = 0.5 * whitened**2 / priors.design_effect[group]
-            margin = totals(fit + factor.diagonal().log()) - priors.cost
-            worst, which = torch.where(kept, margin, torch.inf).min(0)
-            if not worst < 0:
-                break
-            leaving = torch.zeros_like(kept).index_fill_(0, which, True)
-        if int(kept.sum()) == before:
+    """Learn the groups' variances and prune; returns variances (G,), kept (G,) and weights (M,)."""
+    variance, label, cost = on_host(priors.variance), on_host(priors.group), on_host(priors.cost)
+    least, most, effect = on_host(priors.least), on_host(priors.most), on_host(priors.design_effect)
+    kept = np.ones(len(variance), dtype=bool)
+    hessian, pull, alive = evidence.hessian, evidence.pull, np.arange(len(label))
+    for last_pass in False, True:
+        group = label[alive]
+        for updates_left in reversed(range(1 + _UPDATES * bool((least < most).any()))):
+            root = torch.from_numpy(np.sqrt(variance)[group]).to(pull.device)
+            mean, covariance = _posterior(hessian, pull, root)
+            freedom = np.bincount(group, 1 - on_host(covariance).diagonal(), len(kept))
+            if updates_left:
+                size = np.bincount(group, on_host(mean) ** 2, len(kept))
+                learnt = variance * size / np.maximum(freedom, 1e-12) / effect
+                variance = np.minimum(np.maximum(learnt, least), most)
+        optional = kept & np.isfinite(cost)
+        dead = optional & (freedom < _DEAD_FREEDOM)
+        gone = _prune(mean, covariance, group, np.where(optional, cost, -np.inf), effect, dead)
+        kept &= ~gone
+        if last_pass or not gone.any():
             break
-    return variance, kept, torch.zeros_like(evidence.pull).index_copy_(0, alive, mean * root)
+        alive = np.flatnonzero(kept[label])
+        hessian = take_rows(take_rows(evidence.hessian, alive).T, alive)
+        pull = take_rows(evidence.pull, alive)
+    weights = torch.zeros_like(evidence.pull)
+    weights[alive] = mean * root
+    return weights.new_tensor(variance), torch.from_numpy(kept).to(weights.device), weights
 
 
-def _condition_on_zero(mean: Tensor, covariance: Tensor, gone: Tensor) -> tuple[Tensor, Tensor]:
-    """A normal given that the `gone` coordinates are 0; those become inert N(0, 1) entries."""
-    at = gone.nonzero()[:, 0]
-    rows = covariance[at]
-    gain = torch.cholesky_solve(rows, cholesky(rows[:, at])).T
-    stays = (~gone).to(mean)
-    covariance = (covariance - gain @ rows) * stays * stays[:, None]
-    covariance.diagonal().add_(1 - stays)
-    return (mean - gain @ mean[at]) * stays, covariance
+def _posterior(hessian: Tensor, pull: Tensor, root: Tensor) -> tuple[Tensor, Tensor]:
+    """The mean and covariance of the weights, in units of their prior spread `root`."""
+    # In those units the matrix is I + PSD, whatever the data's units.
+    scaled = torch.outer(root, root).mul_(hessian)
+    scaled.diagonal().add_(1.0)
+    lower = cholesky(scaled)
+    return torch.cholesky_solve((root * pull)[:, None], lower)[:, 0], torch.cholesky_inverse(lower)
+
+
+def _prune(
+    mean: Tensor,
+    covariance: Tensor,
+    group: np.ndarray,
+    cost: np.ndarray,
+    effect: np.ndarray,
+    leaving: np.ndarray,
+) -> np.ndarray:
+    """Which groups go, (G,), starting with those `leaving`. The posterior is updated in place.
+
+    The others leave one at a time, since two that explain the same thing each look dispensable.
+    """
+    gone, optional = np.zeros_like(leaving), np.isfinite(cost)
+    runs = [
+        (run, _same_group(group[run], mean)) for run in _runs(group) if optional[group[run]].any()
+    ]
+    factors = np.zeros(len(group))
+    while optional.any():
+        if leaving.any():
+            gone |= leaving
+            _condition_on_zero(mean, covariance, np.flatnonzero(leaving[group]))
+        for run, same_group in runs:
+            lower = cholesky(covariance[run, run] * same_group)
+            whitened = torch.linalg.solve_triangular(lower, mean[run, None], upper=False)
+            fit = 0.5 * on_host(whitened)[:, 0] ** 2 / effect[group[run]]
+            factors[run] = fit + np.log(on_host(lower).diagonal())
+        margin = np.where(gone, np.inf, np.bincount(group, factors, len(cost)) - cost)
+        if not margin.min() < 0:
+            break
+        leaving = np.arange(len(cost)) == margin.argmin()
+    return gone
+
+
+def _runs(group: np.ndarray) -> list[slice]:
+    """Slices of the sorted labels that split no group."""
+    starts = sorted(set(np.searchsorted(group, group[::_RUN]).tolist()))
+    return [slice(*ends) for ends in pairwise([*starts, len(group)])]
+
+
+def _same_group(group: np.ndarray, like: Tensor) -> Tensor:
+    return torch.from_numpy(group[:, None] == group).to(like)
+
+
+def _condition_on_zero(mean: Tensor, covariance: Tensor, gone: np.ndarray) -> None:
+    """Make it a normal given that these coordinates are 0; they become inert N(0, 1) entries."""
+    at = torch.from_numpy(gone).to(mean.device)
+    # The transpose is the same matrix, with its rows contiguous.
+    rows = covariance.T.index_select(0, at)
+    gain = torch.cholesky_solve(rows, cholesky(rows.index_select(1, at)))
+    mean.addmv_(gain.T, mean[at], alpha=-1).index_fill_(0, at, 0.0)
+    covariance.addmm_(gain.T, rows, alpha=-1).index_fill_(0, at, 0.0).index_fill_(1, at, 0.0)
+    covariance.diagonal().index_fill_(0, at, 1.0)

@@ -14,7 +14,7 @@ def cholesky(matrices: Tensor) -> Tensor:
     diagonal. Both shorten a Newton step, and neither moves the point at which the steps stop.
     """
     factor, failed = torch.linalg.cholesky_ex(matrices)
-    if not failed.any():
+    if not (failed.any() if failed.ndim else failed.item()):
         return factor
     diagonal = matrices.diagonal(0, -2, -1).abs().nan_to_num(1.0, 1.0)
     diagonal = torch.diag_embed(torch.where(diagonal > 0, diagonal, 1.0))

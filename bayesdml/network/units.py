@@ -1,5 +1,7 @@
 """Hidden units: a small graph of inputs, weighted sums, curves, steps and products."""
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import Literal
@@ -7,7 +9,7 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from bayesdml._util.runtime import chunks, make_contiguous
+from bayesdml._util.runtime import chunks, make_contiguous, take_rows
 
 # Standard deviations that the curves span; a normal input leaves it 7 times in a million.
 REACH = 4.5
@@ -18,6 +20,8 @@ KINKS = GRID[40:105:4]
 _CURVE_KERNELS = {"smooth": (1.7, 5), "wiggly": (0.7, 10), "fine": (0.27, 24)}
 # Small beside any weight, and large enough to leave ten digits of a difference.
 _NUDGE = 1e-4
+# In base 2. The square of such a power is still a normal number in single precision.
+_LEAST_EXPONENT = -30 / math.log(2)
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,6 +88,10 @@ class Activations:
             self._known[unit] = self._compute(unit)
         return self._known[unit]
 
+    def lines(self, positions: Sequence[int], rows: slice = slice(None)) -> Tensor:
+        """A copy of these inputs on these rows, (k, rows)."""
+        return take_rows(self.inputs[:, rows], positions)
+
     def _compute(self, unit: Unit) -> Tensor:
         children = [self[child] for child in unit.children]
         if unit.kind == "product":
@@ -101,9 +109,9 @@ class Activations:
         assert unit.values is not None
         values = unit.values.to(self.inputs.device)
         if unit.kind == "inputs":
-            return self.inputs[values]
+            return self.inputs.index_select(0, values)
         if unit.kind == "mix":
-            return torch.addmm(values[:, -1:], values[:, :-1], torch.cat(children))
+            return torch.addmm(values[:, -1:], values[:, :-1], _joined(children))
         if unit.kind == "tangent":
             return self._slopes(unit.children[0], *values.tensor_split([-len(children[0])], 1))
         if unit.kind == "radial":
@@ -139,19 +147,39 @@ class Activations:
 
     def standardised(self, units: tuple[Unit, ...], weights: Tensor) -> Unit:
         """The weighted sum of `units`, scaled to mean 0 and variance 1 on these rows."""
-        total = weights @ torch.cat([self[unit] for unit in units])
-        spread, centre = torch.std_mean(total)
-        spread = spread.clamp(min=torch.finfo(total.dtype).tiny ** 0.5)
-        unit = Unit("mix", units, (torch.cat([weights, -centre[None]]) / spread)[None])
-        self._known[unit] = ((total - centre) / spread)[None]
+        total = weights @ _joined([self[unit] for unit in units])
+        centre = total.mean()
+        total = total - centre
+        scale = total.square().sum().div(len(total) - 1).clamp(min=torch.finfo(total.dtype).tiny)
+        scale = scale.rsqrt()
+        unit = Unit("mix", units, (torch.cat([weights, -centre[None]]) * scale)[None])
+        self._known[unit] = (total * scale)[None]
         return unit
+
+
+def _joined(parts: Sequence[Tensor]) -> Tensor:
+    return parts[0] if len(parts) == 1 else torch.cat(list(parts))
 
 
 def radial(centres: Tensor, points: Tensor) -> Tensor:
     """exp(−‖centre − point‖²), (k, n), for centres (k, m) and points (m, n)."""
-    exponent = torch.addmm(-points.square().sum(0), centres, points, alpha=2)
-    # Subnormal numbers would slow every later product.
-    return exponent.sub_(centres.square().sum(1, True)).clamp_(-30, 0).exp_()
+    # One product gives the whole exponent, and in base 2, whose power is the quickest.
+    left = torch.cat(
+        [2 * centres, -centres.square().sum(1, True), -torch.ones_like(centres[:, :1])], 1
+    )
+    right = torch.cat([points, torch.ones_like(points[:1]), points.square().sum(0, True)])
+    # Subnormal numbers would slow every later product a hundredfold.
+    return (left / math.log(2) @ right).clamp_(_LEAST_EXPONENT, 0).exp2_()
+
+
+def projected_kernel(points: Tensor, basis: Tensor) -> tuple[Tensor, Tensor]:
+    """PKP (n, n) and KB, for `radial`'s K of points (m, n), P = I − BBᵀ and `basis` B (n, k)."""
+    kernel = radial(points.T, points)
+    cross = (basis.T.contiguous() @ kernel).T
+    half = cross - basis @ (basis.T @ cross) / 2
+    return kernel.addmm_(
+        torch.cat([half, basis], 1), torch.cat([basis, half], 1).T, alpha=-1
+    ), cross
 
 
 def read_curves(table: Tensor, at: Tensor) -> Tensor:
@@ -163,7 +191,7 @@ def read_curves(table: Tensor, at: Tensor) -> Tensor:
 
 def grid_position(values: Tensor, points: int) -> Tensor:
     """Where values fall on `points` equal steps over ±REACH, from 0 to points − 1."""
-    return (values.clamp(-REACH, REACH) + REACH) * ((points - 1) / (2 * REACH))
+    return values.clamp(-REACH, REACH).add_(REACH).mul_((points - 1) / (2 * REACH))
 
 
 @cache

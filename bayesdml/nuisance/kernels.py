@@ -16,6 +16,7 @@ from torch import Tensor
 
 from bayesdml.network import Activations, Group
 from bayesdml.network.keys import Levels
+from bayesdml.network.units import projected_kernel
 from bayesdml.nuisance.kept import Covariates
 
 # Over all inputs, the first matches the roughness of a random ReLU network. Fewer inputs bear more.
@@ -43,15 +44,10 @@ class Kernel:
         z = inputs[list(self.inputs)]
         z = _ranks(z) if self.weights is None else z * z.new_tensor(self.weights)[:, None]
         z = z - z.mean(1, keepdim=True)
-        z = (z * (self.sharpness / (2 * z.var(1).sum().clamp(min=1e-12))).sqrt()).float()
-        length, ones = z.square().sum(0, keepdim=True), torch.ones_like(z[:1])
-        # Subnormal numbers would slow every later product a hundredfold.
-        kernel = (torch.cat([2 * z, -length, ones]).T @ torch.cat([z, ones, -length])).clamp_(
-            -20, 0
-        )
-        half = kernel.exp_() @ basis
-        half -= basis @ (basis.T @ half) / 2
-        return kernel.addmm_(torch.cat([half, basis], 1), torch.cat([basis, half], 1).T, alpha=-1)
+        z = (
+            z * (self.sharpness / (2 * z.square().sum() / (len(basis) - 1)).clamp(min=2e-12)).sqrt()
+        ).float()
+        return projected_kernel(z, basis)[0]
 
 
 def fitted_basis(inputs: Tensor, groups: Sequence[Group]) -> Tensor:
@@ -103,7 +99,7 @@ def pair_kernels(
     if len(among) < 2:
         return []
     pairs = torch.tensor(list(combinations(range(len(among)), 2)), device=u.device)
-    ranks = _ranks(covariates.inputs[among][:, rows])
+    ranks = _ranks(covariates.inputs[:, rows][among])
     columns = torch.stack([u, r, u * u, r * r, u * r, u**4, (u * r) ** 2])
     cost = _PAIR_COST + math.log(len(pairs) * len(_PAIR_GRIDS))
     found, most = [], 2 * cost

@@ -243,13 +243,15 @@ def _predict(
     kernel.fill_diagonal_(0.0)
     if cluster is not None:
         kernel.masked_fill_(cluster[:, None] == cluster, 0.0)
-    norm = weights @ (kernel * prior) @ weights
     weighted = values * weights[:, None, None]
     u = weighted[..., :1]
-    predicted = (kernel @ weighted.flatten(1)).view_as(values)
+    predicted = _times(kernel, weighted)
+    # In place where the kernel itself has no further use.
+    squared = kernel.square_() if cluster is None and not smooth else kernel.square()
+    norm = weights @ (kernel * prior if smooth else squared) @ weights
     if cluster is None:
-        squares = kernel.square_() @ weighted.flatten(1).square()
-        noise, base = (u.square() * squares.view_as(values)).sum(0), (u * values).square().sum(0)
+        squares = _times(squared, weighted.square())
+        noise, base = (u.square() * squares).sum(0), (u * values).square().sum(0)
     else:
         pairs = zip(u.expand_as(values).flatten(1).T, weighted.flatten(1).T, strict=True)
         cells = (_totals(_totals(a[:, None] * kernel * b, cluster).T, cluster) for a, b in pairs)
@@ -261,6 +263,11 @@ def _predict(
     inflation = float(trace / norm) if trace > 1e-3 * weights.sum() and norm > 0 else 0.0
     predicted *= inflation
     return predicted, torch.stack([(u * predicted).sum(0), noise * inflation**2, base])
+
+
+def _times(symmetric: Tensor, values: Tensor) -> Tensor:
+    """The product along the values' first axis. A few rows multiply faster than a few columns."""
+    return (values.flatten(1).T.contiguous() @ symmetric).T.reshape(values.shape)
 
 
 def _smoother(kernel: Tensor) -> Tensor:

@@ -44,6 +44,7 @@ def test_svi_says_that_it_converged(confounded_fit):
 
 def test_svi_says_when_it_ran_out_of_steps(monkeypatch):
     monkeypatch.setattr("bayesdml.inference.svi.MAX_STEPS", 5)
+    monkeypatch.setattr("bayesdml.inference.optimisers.RunningMean._AT_REST", 0.0)
     with pytest.warns(RuntimeWarning, match="SVI did not converge"):
         fitted = fit("y ~ t", confounded())
     assert not fitted.converged

@@ -9,17 +9,20 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from bayesdml._util.runtime import on_host, take_rows
 from bayesdml.network.groups import Group, input_unit, score_without
 from bayesdml.network.keys import Key, Levels, Product, Shared
 from bayesdml.network.levels import factor_levels
-from bayesdml.network.search.gains import best, log_bayes_factor
-from bayesdml.network.search.pairs import propose_pairs
+from bayesdml.network.search.gains import Features, best, joint_gain, single_gain
+from bayesdml.network.search.pairs import propose_steps, propose_surfaces
 from bayesdml.network.search.polynomials import Polynomials
 from bayesdml.network.search.ridges import propose_ridges
 from bayesdml.network.search.rules import propose_rules
+from bayesdml.network.search.screen import Screen
 from bayesdml.network.search.shapes import Source, propose_shapes, to_bins
 from bayesdml.network.units import Activations, Unit
 
@@ -32,12 +35,6 @@ _NEW_LINES, _NEW_PAIRS = 12, 8
 _CASCADE_COST, _BENT_PRODUCT_COST = 4.5, 2.0
 # A product that rests on fewer rows than this can take any value on the next row that reaches it.
 _LEAST_SUPPORT = 8.0
-
-
-def _support(left: Tensor, right: Tensor) -> Tensor:
-    """The effective number of rows, (Σf²)²/Σf⁴, of each product f of (L, n) and (R, n)."""
-    left, right = left.square(), right.square()
-    return (left @ right.T).square() / (left.square() @ right.square().T).clamp(min=1e-150)
 
 
 def _of_lines(key: Product) -> bool:
@@ -58,13 +55,14 @@ class Search:
         self.allowed = list(allowed)
         self.tame = [i for i in allowed if not heavy[i]]
         self.curved = [i for i in allowed if curved[i]]
-        self.dense = input_unit(self.tame)
         self._factors = factor_levels(activations.inputs, [i for i in self.tame if not curved[i]])
         self._dummies = {i for levels in self._factors for i in levels}
-        self._polynomials = Polynomials(activations, self.tame, self.curved)
+        self._tame_lines = Features(activations.lines(self.tame))
+        self._polynomials = Polynomials(self._tame_lines, self.tame, self.curved)
         self._singles: dict[int, Unit] = {}
-        self._lines = activations.inputs[self.allowed]
-        self._bins = to_bins(activations.inputs[self.curved])
+        self._supported: dict[Unit, np.ndarray] = {}
+        self._lines = Features(activations.lines(self.allowed))
+        self._bins = to_bins(activations.lines(self.curved))
         self._main_cost = 0.5 * math.log(len(self.tame))
 
     def single(self, position: int) -> Unit:
@@ -72,14 +70,16 @@ class Search:
             self._singles[position] = input_unit([position])
         return self._singles[position]
 
+    @np.errstate(all="ignore")
     def propose(self, present: Sequence[Group], score: Tensor, spread: Tensor) -> list[Group]:
         """New groups, given each row's gradient and that gradient's variance, both (n,)."""
         activations, taken = self.activations, {group.key for group in present}
         # A unit with many weights under one scale hides the few of them that deserve their own.
         shared = [group for group in present if group.key in (Shared.LINES, Shared.PRODUCTS)]
         bare = score_without(shared, activations, score, spread)
-        found, interest = self._linear(bare, spread, taken)
-        found += self._levels(bare, spread, taken)
+        pull, noise = self._lines.test(bare, spread)
+        found, interest = self._linear(pull, noise, taken)
+        found += self._levels(pull, noise, taken)
         parents = self._parents(present)
         pairs, partners = self._pairs(parents, bare, spread, taken, interest)
         found += pairs
@@ -96,7 +96,7 @@ class Search:
         chosen = [rank[i] for i in partners if i in rank][:_MAX_PARTNERS]
         if parents and chosen:
             near = [sources[i]._replace(cost=2.0 + unused) for i in chosen]
-            bins = self._bins[chosen]
+            bins = take_rows(self._bins, chosen)
             found += propose_shapes(activations, parents, near, bins, score, spread, taken)
         found += self._polynomials.propose(score, spread, taken)
         strongest = sorted(present, key=lambda group: -group.variance)
@@ -105,13 +105,14 @@ class Search:
         ranked = [i for i in dict.fromkeys([*used, *partners]) if i in tame]
         return found + propose_ridges(activations, ranked, present, score, spread)
 
+    @np.errstate(all="ignore")
     def scan(self, present: Sequence[Group], score: Tensor, spread: Tensor) -> list[Group]:
         """Groups from the costlier searches, which need no part of them to be `present`."""
         activations, taken = self.activations, {group.key for group in present}
         # A product of lines imitates a rule or a surface, and would hide it.
         products = [g for g in present if isinstance(g.key, Product) and _of_lines(g.key)]
         score = score_without(products, activations, score, spread)
-        tame, pull = set(self.tame), (self._lines @ score).abs()
+        tame, pull = set(self.tame), abs(self._lines.test(score, spread)[0])
         used = (i for g in sorted(present, key=lambda group: -group.variance) for i in g.inputs)
         # Steps and curves of an input with many values have more to find than a dummy's.
         others = sorted(zip(self.allowed, pull.tolist(), strict=True), key=lambda each: -each[1])
@@ -120,17 +121,19 @@ class Search:
         ranked = [i for i in dict.fromkeys(order) if i in tame]
         if len(ranked) < 2:
             return []
-        bent = [i for i in ranked if i in curved]
+        bent, screen = [i for i in ranked if i in curved], Screen(activations, ranked)
         return [
-            *propose_pairs(activations, ranked, curved, score, spread, taken),
-            *propose_rules(activations, ranked, score, spread, taken),
+            *propose_steps(activations, screen, score, spread, taken),
+            *propose_surfaces(activations, bent, screen.rows, score, spread, taken),
+            *propose_rules(activations, screen, score, spread, taken),
             *propose_ridges(activations, bent, present, score, spread, waves=True),
         ]
 
-    def _linear(self, score: Tensor, spread: Tensor, taken: set[Key]) -> tuple[list[Group], Tensor]:
+    def _linear(
+        self, pull: np.ndarray, noise: np.ndarray, taken: set[Key]
+    ) -> tuple[list[Group], np.ndarray]:
         """Single inputs, and all inputs under one shared scale for many weak effects."""
-        pull, noise = self._lines @ score, self._lines.square() @ spread
-        gain, variance = log_bayes_factor(pull[:, None], noise[:, None])
+        gain, variance = single_gain(pull, noise)
         cost = 1.0 + 2 * self._main_cost
         found = [
             Group(self.single(i), i, cost, float(variance[k]), (i,))
@@ -142,19 +145,19 @@ class Search:
         tame = set(self.tame) - strong - self._dummies
         weak = [k for k, i in enumerate(self.allowed) if i in tame]
         if Shared.LINES not in taken and len(weak) > 1:
-            shared, scale = log_bayes_factor(pull[weak], noise[weak])
+            shared, scale = joint_gain(pull[weak], noise[weak])
             if shared > 0:
                 lines = input_unit(i for i in self.tame if i not in self._dummies)
                 found.append(Group(lines, Shared.LINES, 0.0, float(scale)))
         return found, gain
 
-    def _levels(self, score: Tensor, spread: Tensor, taken: set[Key]) -> list[Group]:
+    def _levels(self, pull: np.ndarray, noise: np.ndarray, taken: set[Key]) -> list[Group]:
         """Each factor's levels, under a scale of their own."""
-        found = []
+        found, place = [], {i: k for k, i in enumerate(self.allowed)}
         for levels in self._factors:
             if (key := Levels(levels[0])) not in taken:
-                dummies = self.activations.inputs[levels]
-                gain, variance = log_bayes_factor(dummies @ score, dummies.square() @ spread)
+                at = [place[i] for i in levels]
+                gain, variance = joint_gain(pull[at], noise[at])
                 if gain > 0:
                     found.append(Group(input_unit(levels), key, 0.0, float(variance)))
         return found
@@ -177,21 +180,18 @@ class Search:
         score: Tensor,
         spread: Tensor,
         taken: set[Key],
-        interest: Tensor,
+        interest: np.ndarray,
     ) -> tuple[list[Group], list[int]]:
         """Products with one input, and the inputs ranked by their promise as partners."""
         tame = set(self.tame)
-        ranked = [self.allowed[k] for k in interest.argsort(descending=True).tolist()]
+        ranked = [self.allowed[k] for k in (-interest).argsort(stable=True).tolist()]
         active = {parent.key for parent in parents}
         others = [i for i in ranked if i in tame and i not in active][:_MAX_PAIR_INPUTS]
         left = parents + [Group(self.single(i), i, 0.0, 0.0, (i,)) for i in others]
-        factors = torch.cat(
-            [*(self.activations[each.unit] for each in parents), self.activations.inputs[others]]
-        )
-        right = self.activations[self.dense]
-        pull, noise = (factors * score) @ right.T, (factors.square() * spread) @ right.square().T
-        gain, variance = log_bayes_factor(pull[..., None], noise[..., None])
-        gain *= _support(factors, right) >= _LEAST_SUPPORT
+        fitted = (self.activations[each.unit].float() for each in parents)
+        factors = Features(torch.cat([*fitted, self.activations.lines(others).float()]))
+        gain, variance = single_gain(*self._tame_lines.test(score, spread, factors))
+        gain *= self._has_support([each.unit for each in left], factors)
         # A rare level's dummy is nearly constant, so its product with a part of many weights could
         # stand in for that part and pay for none of them.
         for row, parent in enumerate(parents):
@@ -199,7 +199,7 @@ class Search:
                 gain[row, [k for k, i in enumerate(self.tame) if i in self._dummies]] = 0.0
         cost = 2.0 + 3 * self._main_cost
         found: list[Group] = []
-        for flat in best(gain.flatten(), cost, 4 * _NEW_PAIRS):
+        for flat in best(gain, cost, 4 * _NEW_PAIRS):
             row, column = divmod(flat, len(self.tame))
             parent, i = left[row], self.tame[column]
             key = Product(frozenset([parent.key, i]))
@@ -210,14 +210,23 @@ class Search:
                     Group(unit, key, cost, float(variance[row, column]), (*parent.inputs, i))
                 )
         involved = [i for parent in parents for i in parent.inputs]
-        promising = [self.tame[k] for k in gain.amax(0).argsort(descending=True).tolist()]
+        promising = [self.tame[k] for k in (-gain.max(0)).argsort(stable=True).tolist()]
         return found, list(dict.fromkeys(involved + promising))
+
+    def _has_support(self, units: list[Unit], factors: Features) -> np.ndarray:
+        """Whether each product f of a unit and a tame input has enough rows, as (Σf²)²/Σf⁴."""
+        if new := [k for k, unit in enumerate(units) if unit not in self._supported]:
+            left, right = take_rows(factors.squares, new), self._tame_lines.squares
+            second, fourth = on_host(left @ right.T), on_host(left.square() @ right.square().T)
+            enough = second * second > _LEAST_SUPPORT * fourth
+            self._supported.update(zip((units[k] for k in new), enough, strict=True))
+        return np.array([self._supported[unit] for unit in units])
 
     def _cascade(self, present: Sequence[Group]) -> list[Source]:
         """The fitted function, once it is more than one unit of named inputs, and its products."""
         products = [group for group in present if isinstance(group.key, Product)]
         # A shape of a product of steps is that product again, at a lower cost.
-        products = [g for g in products if len(self.activations[g.unit][0, :200].unique()) > 4]
+        products = [g for g in products if len(set(self.activations[g.unit][0, :200].tolist())) > 4]
         products.sort(key=lambda group: -group.variance)
         sources = [
             Source(self._standardised([group]), group.key, group.inputs, _BENT_PRODUCT_COST)

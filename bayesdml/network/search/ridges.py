@@ -9,14 +9,19 @@ import math
 from collections.abc import Sequence
 from functools import cache
 from itertools import combinations
+from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from bayesdml._util.runtime import on_host, take_rows
 from bayesdml.network.factorise import cholesky
 from bayesdml.network.groups import Group, input_unit, output, score_without
 from bayesdml.network.keys import Ridge, Shape, SourceName
-from bayesdml.network.search.shapes import Source, propose_shapes, shape_gains, to_bins
+from bayesdml.network.search.gains import TINY, largest
+from bayesdml.network.search.screen import evenly_spaced
+from bayesdml.network.search.shapes import Histograms, Source, propose_shapes, to_bins
 from bayesdml.network.units import GRID, Activations, Unit, curve_tables, read_curves
 
 # Arbitrary budgets: a turn costs rows × inputs², and 250 rows an input pin a direction down.
@@ -45,9 +50,9 @@ def propose_ridges(
     if not (present or waves) or len(ranked) < 2:
         return []
     among = list(ranked[:_MAX_INPUTS])
-    rows = slice(None, None, -(-len(score) // _MAX_ROWS))
-    lines = activations.inputs[among][:, rows]
-    lines = lines - lines.mean(1, keepdim=True)
+    rows = evenly_spaced(len(score), _MAX_ROWS)
+    lines = activations.lines(among, rows)
+    lines -= lines.mean(1, keepdim=True)
 
     tasks = []
     for ridge in {
@@ -59,11 +64,11 @@ def propose_ridges(
     # A cascade unit imitates a ridge of the linear part, and would hide it.
     cascades = [group for group in present if isinstance(_source(group), Unit)]
     bare = score_without(cascades, activations, score, spread)
-    fitted = output((group for group in present if _source(group) is None), activations)
-    used = len({i for group in present for i in group.inputs} & set(among))
     if waves:
         start = _strongest_wave(lines, bare[rows], spread[rows])
     else:
+        fitted = output((group for group in present if _source(group) is None), activations)
+        used = len({i for group in present for i in group.inputs} & set(among))
         start = _best_start(lines, used, fitted[rows], bare[rows], spread[rows])
     if start is not None:
         tasks.append((start, bare, False))
@@ -93,21 +98,28 @@ def _best_start(
 ) -> Tensor | None:
     """The start along which the gradient bends most, if any does. The first `used` are in use."""
     size = len(lines)
-    axes = torch.eye(size).to(lines)
     values, vectors = torch.linalg.eigh(((lines * score) @ lines.T).nan_to_num(0.0, 0.0, 0.0))
-    gram = lines @ lines.T + axes * 1e-6 * len(score)
-    linear = torch.cholesky_solve(lines @ fitted[:, None], cholesky(gram))[:, 0]
-    starts = [vectors[:, values.abs().argmax()], linear]
-    for i, j in combinations(range(min(used, _MAX_SUMMED)), 2):
-        starts += [axes[i] + axes[j], axes[i] - axes[j]]
-    directions = torch.stack(starts)
-    projected = directions @ lines
-    bins = to_bins(projected / projected.std(1, keepdim=True).clamp(min=1e-150))
-    gain = shape_gains(bins, score[None], spread[None])[0][0, :, :2].amax(1)
+    gram = lines @ lines.T
+    ridged = gram.diagonal_scatter(gram.diagonal() + 1e-6 * len(score))
+    linear = torch.cholesky_solve((lines @ fitted)[:, None], cholesky(ridged)).T
+    sums = _signed_pairs(min(used, _MAX_SUMMED), size).to(lines)
+    directions = torch.cat([vectors.T[values.abs().argmax()][None], linear, sums])
+    variances = (directions @ gram * directions).sum(1, keepdim=True) / (len(score) - 1)
+    bins = to_bins((directions * variances.clamp(min=TINY**2).rsqrt()).float() @ lines.float())
+    histograms = Histograms(bins, score[None], spread[None])
+    gain = np.maximum(histograms.gains("smooth")[0], histograms.gains("wiggly")[0])
     # A direction fitted to this gradient flatters itself by about one per input.
     gain[0] -= size
     gain[2:] -= 2.0
-    return directions[gain.argmax()] if gain.max() > _PROMISING else None
+    return directions[int(gain.argmax())] if gain.max() > _PROMISING else None
+
+
+@cache
+def _signed_pairs(used: int, size: int) -> Tensor:
+    """The sum and the difference of each two of the first `used` among `size` axes."""
+    axes = np.eye(size)
+    sums = [axes[i] + sign * axes[j] for i, j in combinations(range(used), 2) for sign in (1, -1)]
+    return torch.from_numpy(np.reshape(sums, (-1, size)))
 
 
 def _search_cost(chosen: int, size: int) -> float:
@@ -121,20 +133,20 @@ def _strongest_wave(lines: Tensor, score: Tensor, spread: Tensor) -> Tensor | No
     A bend along a sum shows, more faintly, along each part of the sum. So a beam search can
     lengthen sums one input at a time, where no product of lines would find them.
     """
-    size = len(lines)
-    waves = torch.complex(lines.float().cos(), lines.float().sin())
-    waves = torch.cat([waves, waves.conj()])
-    moves = torch.cat([torch.eye(size), -torch.eye(size)]).to(lines)
-    standard = ((score - score.mean()) / spread.sum().clamp(min=1e-150).sqrt()).float()
+    size, angles = len(lines), lines.float()
+    waves = torch.complex(angles.cos(), angles.sin())
+    waves, moves = torch.cat([waves, waves.conj()]), np.vstack([np.eye(size), -np.eye(size)])
+    standard = ((score - score.mean()) / max(float(spread.sum()), TINY) ** 0.5).float()
     sums, products = moves[:size], waves[:size] * standard
     found, most = None, _PROMISING
-    for length in range(2, min(_LONGEST_SUM, size) + 1):
-        power = (products @ waves.T).abs().square() * (sums.abs() @ moves.abs().T == 0)
-        strongest, at = power.flatten().topk(min(_BEAM, power.numel()))
-        parent, move = at // len(moves), at % len(moves)
-        sums, products = sums[parent] + moves[move], products[parent] * waves[move]
-        if (margin := float(strongest[0]) - _search_cost(length, size)) > most:
-            found, most = sums[0], margin
+    for length in range(2, (longest := min(_LONGEST_SUM, size)) + 1):
+        power = abs(on_host(products @ waves.T)) ** 2 * np.hstack([sums == 0] * 2)
+        parent, move = np.divmod(largest(power, _BEAM), len(moves))
+        sums = sums[parent] + moves[move]
+        if (margin := float(power[parent[0], move[0]]) - _search_cost(length, size)) > most:
+            found, most = lines.new_tensor(sums[0]), margin
+        if length < longest:
+            products = take_rows(products, parent).mul_(take_rows(waves, move))
     return found
 
 
@@ -142,14 +154,15 @@ def _turn(lines: Tensor, direction: Tensor, score: Tensor, spread: Tensor) -> tu
     """A sparse direction (d,) near the given one, and the log-likelihood that turning gained."""
     table, slopes = _basis(lines.device)
     size, count = len(lines), len(table)
-    fixed = torch.cat([lines, torch.ones_like(score)[None]])
+    straight = torch.cat([lines, torch.ones_like(score)[None]])
+    fixed = _Regression(straight, straight * spread @ straight.T, straight @ score)
     fits: list[float] = []
     live = torch.ones_like(direction)
     for turn in range(_TURNS + 1):
         direction = direction / (direction @ lines).std().clamp(min=1e-150)
         index = direction @ lines
-        features = torch.cat([read_curves(table, index), fixed])
-        weights, _, fit = _newton_step(features, score, spread)
+        bent = fixed.joined(read_curves(table, index), score, spread)
+        weights, _, fit = bent.newton_step()
         settled = fit < max(fits, default=-math.inf) + 0.5
         fits.append(fit)
         if turn == _TURNS or (settled and not live.all()):
@@ -157,8 +170,7 @@ def _turn(lines: Tensor, direction: Tensor, score: Tensor, spread: Tensor) -> tu
         slope = read_curves(weights[None, :count] @ slopes, index)
         # The largest coordinate stays, since the direction's length is arbitrary.
         moving = live.index_fill(0, direction.abs().argmax(), 0.0)
-        tangents = lines * slope * moving[:, None]
-        step, errors, _ = _newton_step(torch.cat([tangents, features]), score, spread)
+        step, errors, _ = bent.joined(lines * slope * moving[:, None], score, spread).newton_step()
         direction = direction + step[:size]
         if settled or turn >= _TURNS - 2:
             live = live * ((direction.abs() > _LEAST_T * errors[:size]) | (moving == 0))
@@ -168,15 +180,27 @@ def _turn(lines: Tensor, direction: Tensor, score: Tensor, spread: Tensor) -> tu
     return direction, fits[-1] - fits[0]
 
 
-def _newton_step(features: Tensor, score: Tensor, spread: Tensor) -> tuple[Tensor, Tensor, float]:
-    """Lightly penalised weights on features (k, n), their standard errors, and the gain."""
-    hessian = (features * spread) @ features.T
-    diagonal = hessian.diagonal()
-    diagonal.add_(1e-6 * diagonal + (diagonal == 0))
-    covariance = torch.cholesky_inverse(cholesky(hessian)).nan_to_num(0.0)
-    pull = features @ score
-    weights = -covariance @ pull
-    return weights, covariance.diagonal().sqrt(), float(-weights @ pull / 2)
+class _Regression(NamedTuple):
+    """Features (k, n), with the loss's Hessian and gradient in their weights."""
+
+    features: Tensor
+    hessian: Tensor
+    pull: Tensor
+
+    def joined(self, new: Tensor, score: Tensor, spread: Tensor) -> "_Regression":
+        """With more features in front, at the cost of their own rows of the Hessian."""
+        features = torch.cat([new, self.features])
+        border = new * spread @ features.T
+        rest = torch.cat([border[:, len(new) :].T, self.hessian], 1)
+        return _Regression(features, torch.cat([border, rest]), torch.cat([new @ score, self.pull]))
+
+    def newton_step(self) -> tuple[Tensor, Tensor, float]:
+        """Lightly penalised weights, their standard errors, and the gain."""
+        diagonal = self.hessian.diagonal()
+        ridged = self.hessian.diagonal_scatter((1 + 1e-6) * diagonal + (diagonal == 0))
+        covariance = torch.cholesky_inverse(cholesky(ridged)).nan_to_num(0.0)
+        weights = -(covariance @ self.pull)
+        return weights, covariance.diagonal().sqrt(), -float(weights @ self.pull) / 2
 
 
 @cache

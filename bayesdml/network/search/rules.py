@@ -5,19 +5,21 @@ little evidence to stay. A beam search lengthens rules one condition at a time.
 """
 
 import math
-from collections.abc import Sequence
+from typing import TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from bayesdml._util.runtime import on_host, take_rows
 from bayesdml.network.groups import Group, input_unit
 from bayesdml.network.keys import Key, Product, Shape
-from bayesdml.network.search.gains import best, log_bayes_factor
-from bayesdml.network.search.pairs import quantile_cuts, screened_rows
+from bayesdml.network.search.gains import TINY, best, largest, single_gain
+from bayesdml.network.search.screen import Screen
 from bayesdml.network.units import Activations, Unit
 
 # Arbitrary budgets: a lengthening costs rows × beam × inputs.
-_MAX_INPUTS, _BEAM, _LONGEST = 48, 32, 3
+_BEAM, _LONGEST = 32, 3
 # Log prior odds against a rule, and against each condition's side and threshold.
 _RULE_COST, _CONDITION_COST = 1.0, 2.5
 # This share of the whole noise, added to a rule's, keeps it from isolating a handful of rows.
@@ -25,54 +27,54 @@ _ADDED_MASS = 0.004
 # Main effects that are already fitted leave about this share of a rule's evidence in the gradient.
 _UNABSORBED = 0.8
 
+_Array = TypeVar("_Array", Tensor, np.ndarray)
+
 
 def propose_rules(
-    activations: Activations, ranked: Sequence[int], score: Tensor, spread: Tensor, taken: set[Key]
+    activations: Activations, screen: Screen, score: Tensor, spread: Tensor, taken: set[Key]
 ) -> list[Group]:
-    """The best rule of each length. `ranked` holds the inputs, the most promising first."""
-    among, rows = list(ranked[:_MAX_INPUTS]), screened_rows(len(score))
-    lines = activations.inputs[among][:, rows]
-    cuts = quantile_cuts(lines)
+    """The best rule of each length."""
+    among, rows = screen.inputs, screen.rows
     # Two-valued inputs repeat a cut, and the repeats would fill the beam.
-    owner, place = (cuts.diff(prepend=cuts[:, :1] - 1) > 0).nonzero().T
-    above = (lines[owner] > cuts[owner, place, None]).float()
-    sides, owner = torch.cat([above, 1 - above]), owner.repeat(2)
-    total = spread[rows].sum().clamp(min=1e-150)
-    mass = (spread[rows] / total).float()
-    pull = ((score[rows] - spread[rows] * score[rows].sum() / total) / total.sqrt()).float()
+    distinct = np.diff(screen.cuts, prepend=-np.inf) > 0
+    above = take_rows(screen.above.flatten(0, 1), np.flatnonzero(distinct))
+    sides = torch.cat([above, 1 - above])
+    owner, place = np.tile(distinct.nonzero(), 2)
+    total = max(float(spread[rows].sum()), TINY)
+    mass = spread[rows] / total
+    # Each row's pull and mass where a rule of the beam holds, and zero elsewhere: (beam, 2, rows).
+    beam = torch.stack([(score[rows] - mass * score[rows].sum()) / total**0.5, mass]).float()[None]
 
-    found = []
-    inside, members = torch.ones_like(mass)[None], owner.new_empty(1, 0)
-    for length in range(1, min(_LONGEST, len(among)) + 1):
-        ratio = _ratio((inside * pull) @ sides.T, (inside * mass) @ sides.T)
-        ratio *= (owner[members][..., None] != owner).all(1)
-        ratio, at = ratio.flatten().topk(min(_BEAM, ratio.numel()))
-        parent, side = at // len(sides), at % len(sides)
-        inside, members = (
-            inside[parent] * sides[side],
-            torch.cat([members[parent], side[:, None]], 1),
+    found, members = [], np.zeros((1, 0), dtype=int)
+    for length in range(1, (longest := min(_LONGEST, len(among))) + 1):
+        over = on_host(beam.flatten(0, 1) @ above.T).reshape(len(beam), 2, -1)
+        sums = np.concatenate([over, on_host(beam.sum(2, keepdim=True)) - over], 2)
+        ratio = _ratio(sums[:, 0], sums[:, 1]) * (owner[members][..., None] != owner).all(1)
+        parent, side = np.divmod(largest(ratio, _BEAM), len(sides))
+        members, strongest = (
+            np.column_stack([members[parent], side]),
+            float(ratio[parent[0], side[0]]),
         )
-        gain = log_bayes_factor(ratio[:1, None].sqrt(), ratio.new_ones(1, 1))[0]
+        if length < longest:
+            beam = take_rows(beam, parent).mul_(take_rows(sides, side)[:, None])
+        gain = single_gain(np.sqrt([strongest]), 1.0)[0]
         cost = _RULE_COST + length * _CONDITION_COST + math.log(math.comb(len(among), length))
         if length == 1 or not best(gain / _UNABSORBED, cost, 1):
             continue
-        chosen = members[0].tolist()
-        inputs = tuple(among[owner[k]] for k in chosen)
-        upper = [k < len(above) for k in chosen]
-        places = place.repeat(2)[chosen]
-        named = zip(inputs, upper, places.tolist(), strict=True)
+        chosen = members[0]
+        inputs, upper = tuple(among[k] for k in owner[chosen]), (chosen < len(above)).tolist()
+        named = zip(inputs, upper, place[chosen].tolist(), strict=True)
         key = Product(frozenset(Shape(None, i, "over" if up else "under", p) for i, up, p in named))
         if key not in taken:
-            start = cuts[owner[chosen], places]
+            start = score.new_tensor(screen.cuts[owner[chosen], place[chosen]])
             unit = _rule(activations, inputs, upper, start, score, spread)
-            variance = float(ratio[0] / total)
-            found.append(Group(unit, key, cost, variance, inputs))
+            found.append(Group(unit, key, cost, strongest / total, inputs))
     return found
 
 
-def _ratio(pull: Tensor, share: Tensor) -> Tensor:
+def _ratio(pull: _Array, share: _Array) -> _Array:
     """The squared t-statistic of a rule that holds `share` of a total noise of 1."""
-    return pull.square() / (share * (1 - share) + _ADDED_MASS)
+    return pull * pull / (share * (1 - share) + _ADDED_MASS)
 
 
 def _rule(
@@ -85,7 +87,7 @@ def _rule(
 ) -> Unit:
     """The rule, after moving each threshold in turn to the best place between two values."""
     signs = score.new_tensor([1.0 if up else -1.0 for up in upper])
-    lines = activations.inputs[list(inputs)]
+    lines = activations.lines(inputs)
     holds = (lines > thresholds[:, None]) == (signs[:, None] > 0)
     mass = spread / spread.sum()
     pull, steps = score - mass * score.sum(), []

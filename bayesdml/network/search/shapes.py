@@ -3,14 +3,17 @@
 import math
 from collections.abc import Sequence
 from functools import cache
-from typing import NamedTuple
+from itertools import accumulate, pairwise, starmap
+from typing import NamedTuple, TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from bayesdml._util.runtime import on_host
 from bayesdml.network.groups import Group
 from bayesdml.network.keys import Key, Shape, SourceName
-from bayesdml.network.search.gains import best, log_bayes_factor
+from bayesdml.network.search.gains import TINY, best, joint_gain, single_gain
 from bayesdml.network.units import GRID, KINKS, Activations, Unit, curve_tables, grid_position
 
 # Every second point of GRID: an eighth of a standard deviation, half the finest curve's scale.
@@ -22,6 +25,8 @@ _KINK_ROWS = 30
 _SHAPES = ("smooth", "wiggly", "fine", "kink", "step")
 # Log prior odds against each shape; kinks and steps pay for the search over their position.
 _SHAPE_COST = (0.5, 2.5, 4.0, 4.0, 6.5)
+
+_Array = TypeVar("_Array", Tensor, np.ndarray)
 
 
 class Source(NamedTuple):
@@ -37,14 +42,39 @@ def to_bins(values: Tensor) -> Tensor:
     return grid_position(values, _BINS).round_().long()
 
 
-def shape_gains(bins: Tensor, scores: Tensor, spreads: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """Gain, variance and position, each (R, S, shapes), for bins (S, n) and R scores (R, n)."""
-    rows = torch.cat([scores, spreads])
-    size = (len(rows), *bins.shape)
-    counts = scores.new_zeros(len(rows), len(bins), _BINS)
-    counts.scatter_add_(2, bins.expand(size), rows[:, None].expand(size))
-    score, spread = counts.split(len(scores))
-    return _histogram_gains(score, spread, _KINK_ROWS / bins.shape[1])
+_KINK_BINS = to_bins(KINKS).numpy()
+
+
+class Histograms:
+    """R scores and their variances, each (R, n), summed in the bins (S, n) of S sources."""
+
+    def __init__(self, bins: Tensor, scores: Tensor, spreads: Tensor) -> None:
+        rows = torch.cat([scores, spreads])
+        size = (len(rows), *bins.shape)
+        sums = scores.new_zeros(len(rows), len(bins), _BINS)
+        sums.scatter_add_(2, bins.expand(size), rows[:, None].expand(size))
+        table, self._spans = _binned_tables(scores.device)
+        # From here on the last axis holds the R·S pairs of a score and a source.
+        score, spread = sums.view(2, -1, _BINS).mT
+        self._pull, mass = on_host(score).cumsum(0), on_host(spread).cumsum(0)
+        self._total, self._least_share = np.maximum(mass[-1], TINY), _KINK_ROWS / size[-1]
+        self._below = mass[:-1] / self._total
+        centre, square = on_host(table @ spread).reshape(2, -1, len(self._total)) / self._total
+        self._pulls = on_host(table[: len(centre)] @ score) - centre * self._pull[-1]
+        self._noises = self._total * (square - centre * centre + 1e-6)
+
+    def gains(self, shape: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The gain, prior variance and grid position of the best such shape, each (R·S,)."""
+        if shape == "step":
+            ratio = _step_ratio(self._pull, self._below) / self._total
+        else:
+            pull, noise = self._pulls[self._spans[shape]], self._noises[self._spans[shape]]
+            if shape != "kink":
+                return *joint_gain(pull, noise), np.zeros(len(self._total))
+            wide = abs(self._below[_KINK_BINS] - 0.5) < 0.5 - self._least_share
+            ratio = pull * pull * wide / np.maximum(noise, TINY)
+        gain = single_gain(np.sqrt(ratio.max(0)), 1.0)[0]
+        return gain, (2 * gain + 1) / self._total, ratio.argmax(0)
 
 
 def propose_shapes(
@@ -59,14 +89,16 @@ def propose_shapes(
     """The best shapes of the sources, whose `bins` are (S, n), each times one of the parents."""
     if not sources:
         return []
-    ones = torch.ones_like(score)[None]
-    factors = torch.cat([ones if p is None else activations[p.unit] for p in parents])
-    scores, spreads = factors * score, factors.square() * spread
-    gain, variance, position = shape_gains(bins, scores, spreads)
-    cost = gain.new_tensor([[source.cost] for source in sources]) + gain.new_tensor(_SHAPE_COST)
+    factors = [torch.ones_like(score)[None] if p is None else activations[p.unit] for p in parents]
+    stacked = torch.cat(factors)
+    scores, spreads = stacked * score, stacked.square() * spread
+    histograms = Histograms(bins, scores, spreads)
+    results = np.array([histograms.gains(shape) for shape in _SHAPES]).transpose(1, 2, 0)
+    gain, variance, position = results.reshape(3, len(parents), len(sources), -1)
+    cost = np.add.outer([source.cost for source in sources], _SHAPE_COST)
     found: list[Group] = []
     tries: dict[tuple[int, int], int] = {}
-    for flat in best(gain.flatten(), cost.expand_as(gain).flatten(), 6 * _NEW_SHAPES):
+    for flat in best(gain, cost, 6 * _NEW_SHAPES):
         row, rest = divmod(flat, len(sources) * len(_SHAPES))
         column, kind = divmod(rest, len(_SHAPES))
         parent, (source, name, inputs, _), shape = parents[row], sources[column], _SHAPES[kind]
@@ -103,48 +135,28 @@ def _less_its_line(activations: Activations, unit: Unit, source: Unit) -> Unit:
 def best_step(activations: Activations, source: Unit, score: Tensor, spread: Tensor) -> Unit:
     """A standardised step at the best threshold between two observed values."""
     values, order = activations[source][0].sort(stable=True)
-    pull, noise = _step_statistics(score[order], spread[order])
+    pull, mass = score[order].cumsum(0), spread[order].cumsum(0)
+    ratio = _step_ratio(pull, mass[:-1] / mass[-1].clamp(min=TINY))
     # Ties differ by rounding when the source is a sum, and must not be split.
-    at = int((pull.square() / noise * (values.diff() > 1e-9)).argmax())
+    at = int((ratio * (values.diff() > 1e-9)).argmax())
     below = (at + 1) / len(values)
     levels = [-math.sqrt((1 - below) / below), math.sqrt(below / (1 - below))]
     return Unit("step", (source,), values.new_tensor([values[at : at + 2].mean(), *levels]))
 
 
-def _step_statistics(score: Tensor, spread: Tensor) -> tuple[Tensor, Tensor]:
-    """Score and variance of a centred step after each position but the last."""
-    pull, mass = score.cumsum(-1), spread.cumsum(-1)
-    total = mass[..., -1:].clamp(min=1e-150)
-    share = mass[..., :-1] / total
+def _step_ratio(pull: _Array, share: _Array) -> _Array:
+    """The squared t-statistic, times the whole noise, of a centred step after each position.
+
+    `pull` is the running sum of the score. `share` is that of its variance, without the final 1.
+    """
     # The added mass keeps a step from isolating a handful of rows.
-    return pull[..., :-1] - share * pull[..., -1:], total * (share * (1 - share) + 0.004)
+    return (pull[:-1] - share * pull[-1]) ** 2 / (share * (1 - share) + 0.004)
 
 
 @cache
-def _binned_tables(device: torch.device) -> tuple[Tensor, list[int]]:
-    tables = [curve_tables()[shape] for shape in _SHAPES[:-1]]
-    every = (len(GRID) - 1) // (_BINS - 1)
-    return torch.cat(tables)[:, ::every].T.contiguous().to(device), [len(t) for t in tables]
-
-
-def _histogram_gains(
-    score: Tensor, spread: Tensor, least_share: float
-) -> tuple[Tensor, Tensor, Tensor]:
-    """Gain, variance and position, each (parents, sources, shapes), from histograms over bins."""
-    table, sizes = _binned_tables(score.device)
-    total = spread.sum(-1, keepdim=True).clamp(min=1e-150)
-    centre = spread @ table / total
-    pulls = (score @ table - centre * score.sum(-1, keepdim=True)).split(sizes, -1)
-    noises = (spread @ table.square() - total * (centre.square() - 1e-6)).split(sizes, -1)
-    results = []
-    for pull, noise in zip(pulls[:-1], noises[:-1], strict=True):
-        gain, variance = log_bayes_factor(pull, noise)
-        results.append((gain, variance, torch.zeros_like(gain, dtype=torch.long)))
-    below = spread.cumsum(-1)[..., to_bins(KINKS)] / total
-    kinks = pulls[-1] * (torch.minimum(below, 1 - below) > least_share)
-    for pull, noise in (kinks, noises[-1]), _step_statistics(score, spread):
-        gains, _ = log_bayes_factor(pull[..., None], noise[..., None])
-        gain, at = gains.max(-1)
-        results.append((gain, (2 * gain + 1) / total[..., 0], at))
-    gain, variance, at = (torch.stack(each, -1) for each in zip(*results, strict=True))
-    return gain, variance, at
+def _binned_tables(device: torch.device) -> tuple[Tensor, dict[str, slice]]:
+    """All curves at the bins, then their squares, (2k, bins); and each shape's span of the k."""
+    tables = {shape: curve_tables()[shape] for shape in _SHAPES[:-1]}
+    edges = pairwise(accumulate(map(len, tables.values()), initial=0))
+    table = torch.cat(list(tables.values()))[:, :: (len(GRID) - 1) // (_BINS - 1)].to(device)
+    return torch.cat([table, table.square()]), dict(zip(tables, starmap(slice, edges), strict=True))
