@@ -8,6 +8,8 @@ from bayesdml._util.version import VERSION
 if TYPE_CHECKING:
     from bayesdml import families as families
     from bayesdml import targets as targets
+    from bayesdml.api.did import DiD as DiD
+    from bayesdml.api.did import did as did
     from bayesdml.api.fitting import fit as fit
     from bayesdml.api.results import Fit as Fit
     from bayesdml.api.results import compare as compare
@@ -28,6 +30,8 @@ _MODULES = ("families", "targets")
 _NAMES = {
     "fit": "api.fitting",
     "Fit": "api.results",
+    "did": "api.did",
+    "DiD": "api.did",
     "compare": "api.results",
     "load": "api.results",
     "table": "api.results",

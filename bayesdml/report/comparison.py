@@ -1,6 +1,6 @@
 """`Report`: the three answers about each target, from one fit or several."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -11,6 +11,7 @@ from bayesdml._util.display import Page
 from bayesdml._util.isolation import isolated, isolated_methods
 from bayesdml._util.table import Tabular
 from bayesdml._util.wording import listed
+from bayesdml.adoption import PanelEstimator, average
 from bayesdml.core.settings import Over
 from bayesdml.debias import METHODS, Answer, Debiased
 from bayesdml.estimand import Target
@@ -66,11 +67,15 @@ def section(
     level: float,
     over: Over = "population",
 ) -> Section:
-    """Answer each target; "slope" if there is none. Raises only if none can be answered."""
+    """Answer each target; "slope" or a study's "att" if none. Raises only if none is answered."""
+    resolve: Callable[[Any, Any], Target] = targets.resolve
+    default = "slope"
+    if isinstance(estimator, PanelEstimator):
+        resolve, default = average, "att"
     names, results, refusals = [], list[Answer | str](), []
-    for target in [targets.resolve(each) for each in wanted or ["slope"]]:
+    for target in [resolve(each, None) for each in wanted or [default]]:
         try:
-            answer = estimator.answer(targets.resolve(target, by), level, over)
+            answer = estimator.answer(resolve(target, by), level, over)
         except ValueError as error:
             refusals.append(error)
             names.append(target.name)

@@ -13,10 +13,10 @@ from bayesdml.estimand import Grid
 from bayesdml.report.plots import canvas
 
 
-def draw_curves(
-    ax: Axes, answers: Mapping[str | None, Answer], grids: Sequence[Grid], methods: Sequence[str]
-) -> None:
-    """A labelled line, with its shading, for each fit, line of the target and method."""
+def lines_of(
+    answers: Mapping[str | None, Answer], grids: Sequence[Grid], methods: Sequence[str]
+) -> dict[str, pd.DataFrame]:
+    """By label, the rows of each fit, line of the target and method, in the order of their `x`."""
     curves = {}
     for (fit, answer), grid in zip(answers.items(), grids, strict=True):
         table = answer.to_frame().assign(
@@ -26,7 +26,14 @@ def draw_curves(
             if method in methods:
                 name = ", ".join(filter(None, [fit, line, method * (len(methods) > 1)]))
                 curves[name or method] = own.sort_values("x", kind="stable")
+    return curves
 
+
+def draw_curves(
+    ax: Axes, answers: Mapping[str | None, Answer], grids: Sequence[Grid], methods: Sequence[str]
+) -> None:
+    """A labelled line, with its shading, for each fit, line of the target and method."""
+    curves = lines_of(answers, grids, methods)
     entries: dict[str, Artist] = {}
     for number, (name, own) in enumerate(curves.items()):
         x, colour = own["x"], canvas.COLOURS.get(name, f"C{number}")

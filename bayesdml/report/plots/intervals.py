@@ -9,10 +9,12 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from scipy.ndimage import gaussian_filter1d
 
+from bayesdml.adoption import EventTimes
 from bayesdml.debias import METHODS, Answer
 from bayesdml.estimand import Grid
 from bayesdml.report.plots import canvas
 from bayesdml.report.plots.curves import draw_curves
+from bayesdml.report.plots.events import draw_events
 
 _MARKERS = dict(zip(METHODS, "osD", strict=True))
 _MOST_DENSITIES, _MOST_CURVES = 12, 10
@@ -59,7 +61,11 @@ def plot_report(
         title = f"{estimand.name}: {_intervals(panel)}"
         if grids := _grids(panel):
             title += f" ({method})" * (method != "all")
-            draw_curves(each, panel, grids, methods if method == "all" else [method])
+            shown = methods if method == "all" else [method]
+            if events := [grid for grid in grids if isinstance(grid, EventTimes)]:
+                title += draw_events(each, panel, events, shown)
+            else:
+                draw_curves(each, panel, grids, shown)
             canvas.label(each, title, grids[0].name, _scale(panel))
         else:
             _forest(each, _rows(panel, named=False), methods)
@@ -73,7 +79,10 @@ def _first(panel: Panel) -> Answer:
 
 def _grids(panel: Panel) -> list[Grid]:
     """One for each fit; none if some answer is not a curve, or if colours would repeat."""
-    stated = (answer.estimand.grid for answer in panel.values())
+    stated = [answer.estimand.grid for answer in panel.values()]
+    # Points at their event times read well however few or many they are.
+    if len(events := [grid for grid in stated if isinstance(grid, EventTimes)]) == len(panel):
+        return list(events)
     grids = [grid for grid in stated if grid and len(set(grid.values)) > 2]
     return grids if len(grids) == len(panel) and _curve_count(grids) <= _MOST_CURVES else []
 
@@ -88,7 +97,8 @@ def _row_count(panel: Panel) -> int:
 
 def _height(panel: Panel) -> float:
     if grids := _grids(panel):
-        return max(canvas.HEIGHT, 1.6 + 0.6 * _curve_count(grids))  # room for the legend
+        each = 0.22 if isinstance(grids[0], EventTimes) else 0.6
+        return max(canvas.HEIGHT, 1.6 + each * _curve_count(grids))  # room for the legend
     return canvas.rows_height([row.name for row in _rows(panel, named=False)])
 
 
