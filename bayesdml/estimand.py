@@ -141,6 +141,7 @@ class Subject(Enum):
     DISTRIBUTION = "the outcome's distribution"
     MEAN = "the mean outcome"
     QUANTITY = "the mean of the quantity behind a transformed outcome"
+    UNITS = "an average over absorbed effects, which removing them leaves open"
 
 
 class Target(ABC):

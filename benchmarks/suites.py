@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
-from benchmarks import curve_designs, instrument_designs, thin_designs
+from benchmarks import curve_designs, instrument_designs, panel_designs, thin_designs
 from benchmarks import target_designs as asked
 from benchmarks.designs import (
     DESIGNS,
@@ -61,6 +61,7 @@ SUITES = {
     "curves": Suite({name: Case(*case) for name, case in curve_designs.CASES.items()}),
     "thin": Suite({name: Case(*case) for name, case in thin_designs.CASES.items()}),
     "instruments": Suite({name: Case(*case) for name, case in instrument_designs.CASES.items()}),
+    "panels": Suite({name: Case(*case) for name, case in panel_designs.CASES.items()}),
     "targets": Suite(
         {
             "demand": Case(asked.demand, asked.DEMAND_TARGETS, asked.demand_bands),

@@ -8,6 +8,9 @@ import torch
 from torch import Tensor
 
 from bayesdml._util.runtime import chunks
+from bayesdml.absorption.predicted import PredictedEffects
+from bayesdml.core.problem import Problem
+from bayesdml.data import Dataset, NewRows
 from bayesdml.estimation import Estimator
 from bayesdml.network import Network
 
@@ -56,6 +59,28 @@ def row_parameters(
         for part in chunks(features.shape[1], len(weights) * size):
             phi = torch.stack([left @ right[:, part] for left, right in pairs]).movedim(0, -1)
             yield phi, slice(block.start + part.start, block.start + part.stop)
+
+
+def in_units(
+    effects: PredictedEffects | None,
+    data: Dataset | NewRows,
+    weights: Tensor,
+    function: RowFunction,
+) -> RowFunction:
+    """`function` at a φ that holds the effects of the rows' units, if there are any."""
+    if effects is None or data.units is None:
+        return function
+    units = torch.tensor(data.units, device=weights.device)
+    return lambda phi, part: function(effects.added(phi, weights, units[part]), part)
+
+
+def as_fitted(
+    estimator: Estimator, problem: Problem, weights: Tensor, function: RowFunction
+) -> np.ndarray:
+    """`over_rows` of some fitted rows, with the effects that the likelihood itself has."""
+    effects = None if estimator.problem.absorbed is None else estimator.unit_effects
+    function = in_units(effects, problem.data, weights, function)
+    return over_rows(estimator.posterior.network, problem.inputs, weights, function)
 
 
 @torch.no_grad()

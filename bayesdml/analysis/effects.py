@@ -9,12 +9,13 @@ import torch
 from torch import Tensor
 
 from bayesdml._util.wording import listed
-from bayesdml.analysis.prediction import Query, for_single_rows
+from bayesdml.analysis.prediction import Query, Unseen, for_single_rows
 from bayesdml.analysis.rows import covariate_rows, reading, whole_rows, with_treatments_of
 from bayesdml.core.problem import Problem
 from bayesdml.core.settings import check_level
 from bayesdml.estimand import State, Subject
 from bayesdml.estimation import Estimator
+from bayesdml.families.family import OUTCOME
 from bayesdml.targets import outcomes
 from bayesdml.targets.levers import Lever, SourceLever
 from bayesdml.targets.selection import levers
@@ -27,16 +28,20 @@ def row_effects(
     alternative: str | None,
     offset: Any,
     level: float,
+    unseen: Unseen,
 ) -> pd.DataFrame:
     """See `Fit.effects`."""
     check_level(level)
+    if estimator.staggered:
+        raise ValueError(estimator.staggered)
     model = estimator.model_of(Subject.MEAN)
     rows = problem = model.problem
     chosen, _ = levers(problem, "effects", term, alternative)
     if new_data is not None:
         _check_readable(problem, chosen)
         read = whole_rows if _reads_treatments(model, chosen) else covariate_rows
-        rows = read(problem, new_data, offset)
+        additive = problem.likelihood.family.link == OUTCOME and unseen == "raise"
+        rows = read(problem, new_data, offset, "average" if additive else unseen)
     elif offset is not None:
         raise ValueError("offset= goes with new rows; the fitted ones keep their own.")
     moved = [reading(each, rows) for each in chosen]
@@ -44,7 +49,7 @@ def row_effects(
     def effects(phi: Tensor, part: slice) -> Tensor:
         return _effects(State(rows, phi, rows.rows.take(part), part), moved)
 
-    query = Query(for_single_rows(model), rows.inputs, rows.data.index)
+    query = Query(for_single_rows(model), rows.inputs, rows.data, model.unit_effects)
     ends = query.quantiles(effects, [(1 - level) / 2, (1 + level) / 2])
     table, labels = np.stack([query.estimate(effects), *ends]), ["estimate", "lower", "upper"]
     names = outcomes.labelled(problem, [each.label for each in chosen])

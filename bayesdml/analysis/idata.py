@@ -14,12 +14,11 @@ from torch import Tensor
 
 from bayesdml._util.runtime import isolated
 from bayesdml._util.seeds import Stream, child_seed
-from bayesdml.analysis.draws import check_kept, over_rows
+from bayesdml.analysis.draws import as_fitted, check_kept
 from bayesdml.core.problem import Problem
 from bayesdml.estimand import Target
 from bayesdml.estimation import Estimator
 from bayesdml.families import Likelihood
-from bayesdml.inference import BayesianModel
 
 PRIOR_DRAWS = 500
 
@@ -76,9 +75,9 @@ def to_idata(
             groups["corrected"][name] = dims, answer.corrected[None].copy()
         pointwise = {}
         if log_likelihood:
-            pointwise["log_likelihood"] = over_rows(
-                posterior.network,
-                problem.inputs,
+            pointwise["log_likelihood"] = as_fitted(
+                estimator,
+                problem,
                 weights,
                 lambda phi, part: -problem.likelihood.loss(phi, problem.rows.take(part)),
             )
@@ -87,10 +86,9 @@ def to_idata(
         for group, values in pointwise.items():
             groups[group] = {"y": ((*_SAMPLE, "row"), values.reshape(*shape, -1))}
         if prior:
-            model = posterior.model(problem)
             # Its own seed, so that it does not depend on which other groups were asked for.
             with isolated(child_seed(estimator.settings.seed, Stream.PRIOR_PREDICTIVE)):
-                drawn, outcomes = prior_draws(model, PRIOR_DRAWS)
+                drawn, outcomes = prior_draws(estimator, problem, PRIOR_DRAWS)
             groups["prior"] = parameters(problem, drawn[None])
             groups["prior_predictive"] = {"y": ((*_SAMPLE, "row"), outcomes[None])}
     return _assemble(groups, coords)
@@ -118,17 +116,20 @@ def parameters(problem: Problem, weights: Tensor) -> Variables:
 
 def posterior_outcomes(estimator: Estimator, problem: Problem, weights: Tensor) -> np.ndarray:
     """An outcome per draw and row of `problem`, (draws, n), from torch's current random state."""
-    return over_rows(
-        estimator.posterior.network,
-        problem.inputs,
+    return as_fitted(
+        estimator,
+        problem,
         weights,
         lambda phi, part: problem.likelihood.distribution(phi, problem.rows.take(part)).sample(),
     )
 
 
 @torch.no_grad()
-def prior_draws(model: BayesianModel, count: int) -> tuple[Tensor, np.ndarray]:
+def prior_draws(estimator: Estimator, problem: Problem, count: int) -> tuple[Tensor, np.ndarray]:
     """Weights (count, M) and outcomes (count, n), from torch's current random state."""
+    if problem.absorbed is not None:
+        raise ValueError("Absorbed effects have no prior, so this fit has no prior predictions.")
+    model = estimator.posterior.model(problem)
     with pyro.poutine.block():
         sites = Predictive(model, num_samples=count, parallel=True)(observe=False)
         weights = pyro.condition(model.sample_weights, sites)()

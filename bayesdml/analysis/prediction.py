@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import numpy as np
 import pandas as pd
@@ -10,14 +10,24 @@ import torch
 from torch import Tensor
 
 from bayesdml._util.runtime import isolated
-from bayesdml.analysis.draws import RowFunction, at_most, check_kept, over_rows, spaced_draws
+from bayesdml.absorption.predicted import PredictedEffects
+from bayesdml.analysis.draws import (
+    RowFunction,
+    at_most,
+    check_kept,
+    in_units,
+    over_rows,
+    spaced_draws,
+)
 from bayesdml.core.problem import tensor_rows
 from bayesdml.core.settings import check_level
+from bayesdml.data import Dataset, NewRows
 from bayesdml.estimation import Estimator
 from bayesdml.families import Likelihood, Rows
 from bayesdml.inference.unseen import with_unseen
 
 Interval = Literal["credible", "predictive"]
+Unseen = Literal["raise", "average"]
 
 # Fixed, so that a row's answer does not depend on how many rows come with it.
 _INTERVAL_DRAWS = 1_000
@@ -27,13 +37,19 @@ MAX_SIMULATED_ROWS = 50_000
 
 @dataclass(frozen=True)
 class Query:
-    """The rows that a question is about."""
+    """The rows that a question is about. `effects` are for their units, if it reads those."""
 
     estimator: Estimator
     inputs: Tensor
-    index: pd.Index
+    data: Dataset | NewRows
+    effects: PredictedEffects | None = None
+
+    @property
+    def index(self) -> pd.Index:
+        return self.data.index
 
     def evaluate(self, weights: Tensor, function: RowFunction) -> np.ndarray:
+        function = in_units(self.effects, self.data, weights, function)
         return over_rows(self.estimator.posterior.network, self.inputs, weights, function)
 
     def estimate(self, function: RowFunction) -> np.ndarray:
@@ -89,10 +105,10 @@ def theta(
 
     with isolated():
         estimator = for_single_rows(estimator) if draws or interval else estimator
-        query = Query(estimator, problem.inputs, problem.data.index)
+        query = Query(estimator, problem.inputs, problem.data)
         if new_data is not None or x is not None:
             new = problem.data.encoder.encode(new_data, x=x, treatments=False)
-            query = Query(estimator, problem.input_map(new.x, problem.device), new.index)
+            query = Query(estimator, problem.input_map(new.x, problem.device), new)
         if draws:
             return query.draws(values, draws, names)
         estimate = query.estimate(values)
@@ -110,6 +126,7 @@ def predict(
     level: float,
     quantiles: Sequence[float],
     draws: int,
+    unseen: Unseen,
 ) -> pd.Series | pd.DataFrame:
     """See `Fit.predict`. `given` holds its keywords that describe the rows."""
     data, likelihood = estimator.problem.data, estimator.problem.likelihood
@@ -120,6 +137,7 @@ def predict(
     names = data.alternatives or None
     with isolated():
         query, rows = _outcome_rows(estimator, new_data, given)
+        check_seen(query.data, unseen)
 
         def mean(phi: Tensor, part: slice) -> Tensor:
             return likelihood.mean(phi, rows.take(part))
@@ -140,17 +158,28 @@ def predict(
     return pd.Series(columns["estimate"], query.index.copy(), name=data.outcome)
 
 
+def check_seen(rows: Dataset | NewRows, unseen: Unseen) -> None:
+    if unseen not in get_args(Unseen):
+        raise ValueError(f"unseen must be 'raise' or 'average'; got {unseen!r}.")
+    if isinstance(rows, NewRows) and rows.unseen and unseen == "raise":
+        raise ValueError(
+            f"{rows.unseen} Their effects are unknown. Pass unseen='average' to give them the "
+            "average effect."
+        )
+
+
 def _outcome_rows(estimator: Estimator, new_data: Any, given: dict[str, Any]) -> tuple[Query, Rows]:
     problem, data = estimator.problem, estimator.problem.data
     given = {name: value for name, value in given.items() if value is not None}
     if new_data is None and not given:
-        return Query(estimator, problem.inputs, data.index), problem.rows
-    if new_data is None and "x" not in given and (data.covariates or "t" not in given):
+        return Query(estimator, problem.inputs, data, estimator.unit_effects), problem.rows
+    readable = data.covariates or data.units is not None
+    if new_data is None and "x" not in given and (readable or "t" not in given):
         new_data = data.columns
         roles = {role: getattr(data, role) for role in ("offset", "trials")}
         given = roles | given
     new = data.encoder.encode(new_data, **given)
-    query = Query(estimator, problem.input_map(new.x, problem.device), new.index)
+    query = Query(estimator, problem.input_map(new.x, problem.device), new, estimator.unit_effects)
     return query, tensor_rows(new, problem.t_centre)
 
 

@@ -9,6 +9,7 @@ import torch
 
 from bayesdml._util.runtime import isolated
 from bayesdml._util.seeds import Stream, child_seed
+from bayesdml.analysis.draws import in_units
 from bayesdml.core.sufficiency import check_size
 from bayesdml.data import Dataset
 from bayesdml.estimand import Subject, Target
@@ -74,7 +75,11 @@ def _outcomes(estimator: Estimator, data: Dataset, seed: int) -> np.ndarray:
     model = estimator.model_of(Subject.DISTRIBUTION)
     problem = model.problem if data is model.problem.data else replace(model.problem, data=data)
     with isolated():
-        phi = model.posterior.network(problem.inputs)
+        network = model.posterior.network
+        phi = network(problem.inputs)
+        if model.problem.absorbed is not None:
+            placed = in_units(model.unit_effects, data, network.weights[None], lambda at, _: at)
+            phi = placed(phi[None], slice(None))[0]
         y = problem.likelihood.simulate(phi, problem.rows, seed)
     return y.cpu().numpy().astype(problem.data.y.dtype)
 

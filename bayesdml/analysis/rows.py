@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
+from bayesdml.analysis.prediction import Unseen, check_seen
 from bayesdml.core.problem import Problem
 from bayesdml.data import NewRows
 from bayesdml.estimand import State
@@ -14,12 +15,14 @@ from bayesdml.targets.levers import LevelLever, Lever, SourceLever
 from bayesdml.targets.sources import Source
 
 
-def whole_rows(problem: Problem, new_data: Any, offset: Any) -> Problem:
+def whole_rows(problem: Problem, new_data: Any, offset: Any, unseen: Unseen) -> Problem:
     """New rows with their own covariates and treatments."""
-    return _holding(problem, problem.data.encoder.encode(new_data, **_roles(problem, offset)))
+    new = problem.data.encoder.encode(new_data, **_roles(problem, offset))
+    check_seen(new, unseen)
+    return _holding(problem, new)
 
 
-def covariate_rows(problem: Problem, new_data: Any, offset: Any) -> Problem:
+def covariate_rows(problem: Problem, new_data: Any, offset: Any, unseen: Unseen) -> Problem:
     """New rows, which need no treatments: they get the first fitted row's."""
     encoder = problem.data.encoder
     if problem.data.offset is None and offset is None:
@@ -28,6 +31,7 @@ def covariate_rows(problem: Problem, new_data: Any, offset: Any) -> Problem:
         # An offset is read along with the treatments, so the covariates stand in for those.
         encoder = replace(encoder, treatments=encoder.covariates)
         new = encoder.encode(new_data, **_roles(problem, offset))
+    check_seen(new, unseen)
     return with_treatments_of(_holding(problem, new), problem, 0)
 
 
@@ -89,6 +93,8 @@ def _holding(problem: Problem, new: NewRows) -> Problem:
         trials=new.trials if problem.data.trials is None else np.ones(n),
         censored=None,
         cluster=None,
+        second_cluster=None,
+        units=new.units,
         available=new.available,
         index=new.index,
         kept=np.arange(n),

@@ -97,12 +97,12 @@ def sensitivity(
 ) -> Sensitivity:
     """Bound the bias from an omitted confounder; `Fit.sensitivity` describes the arguments."""
     _check_settings(cf_y, cf_d, rho, null)
-    estimator = estimator.answering(target)
+    whole, estimator = estimator, estimator.answering(target)
     problem = estimator.problem
     with isolated():
         estimand = estimator.estimand(target)
         _check_theory(problem, estimand)
-        found = estimator.debias(target, level)
+        found = whole.debias(target, level)
         scores = [_bias_scale(problem, split, estimand) for split in estimator.splits]
     scale_psi = torch.stack(scores).mean(0)
     # Each one-sided limit leaves 1 − level in its own tail.

@@ -21,6 +21,7 @@ from bayesdml.families import Family
 from bayesdml.inference import Guide, check_guide
 from bayesdml.network import Architecture, check_architecture
 from bayesdml.nuisance import EstimatorLaw, default_folds, default_repeats, is_estimator, known_law
+from bayesdml.specification import settle_units
 
 
 def fit(
@@ -38,6 +39,7 @@ def fit(
     priors: Mapping[str, Any] | None = None,
     instruments: Any = None,
     varying: Mapping[str, str] | None = None,
+    absorb: Any = None,
     cluster: Any = None,
     weights: Any = None,
     offset: Any = None,
@@ -83,7 +85,9 @@ def fit(
         instruments: Columns as a formula, such as "cost + tax", or arrays. They are for every
             treatment, or for those that a dict names: {"price": "cost + tax"}.
         varying: By parameter name, its own covariates as a formula; "1" holds it constant.
-        cluster: A column name or array. Folds, errors and the bootstrap keep clusters whole.
+        absorb: Fixed effects: columns such as "store + week" or "store:year", or arrays.
+        cluster: A column name or array, or a list of two. Folds, errors and the bootstrap keep
+            clusters whole. With `absorb`, the default is its largest set, from 20 levels.
         weights: Sampling weights, as a column name or array.
         offset: Added to the index, such as a log exposure.
         censored: True where a duration is only known to exceed its value.
@@ -113,6 +117,9 @@ def fit(
     """
     chosen = _family(family, loss, theta_dim)
     where = resolve_device(device)
+    stated = treatment is not None and not is_estimator(treatment)
+    if stated and absorb is not None:
+        raise ValueError("Pass treatment= or absorb=, not both: a known law needs no effects.")
     dataset = prepare(
         formula,
         data,
@@ -121,6 +128,7 @@ def fit(
         x=x,
         instruments=instruments,
         varying=varying,
+        absorb=absorb,
         cluster=cluster,
         weights=weights,
         offset=offset,
@@ -133,6 +141,7 @@ def fit(
         choice=chosen.choice,
         levels=("categorical" if chosen.per_level else "ordinal") if chosen.has_levels else None,
         missing=missing,
+        find_units=not stated,
         context=caller_scope(functions),
     )
     n = len(dataset.y)
@@ -149,8 +158,9 @@ def fit(
         treatment = frame_table(data).column(treatment)
     with isolated(child_seed(settings.seed, Stream.TRAINING)):
         problem = pose(dataset, chosen, priors or {}, where)
+        problem = settle_units(problem, is_estimator(treatment))
         neural = bool(problem.wiring.varying)
-        check_size(dataset, len(problem.likelihood.names), folds if neural else None)
+        check_size(problem.data, len(problem.likelihood.names), folds if neural else None)
         if network is not None:
             if not neural:
                 raise ValueError("network= needs covariates, but every coefficient is constant.")

@@ -74,6 +74,7 @@ class Fit(Displayed):
         alternative: str | None = None,
         offset: Any = None,
         level: float = 0.95,
+        unseen: prediction.Unseen = "raise",
     ) -> pd.DataFrame:
         """Each row's effect on the mean outcome: the columns "estimate", "lower" and "upper".
 
@@ -87,8 +88,9 @@ class Fit(Displayed):
             alternative: For a choice, the alternative whose attribute moves.
             offset: Needed if the fit had one and `new_data` lacks its column.
             level: Of the credible interval.
+            unseen: As in `predict`. It matters only where the effect depends on the unit.
         """
-        return row_effects(self.estimator, new_data, term, alternative, offset, level)
+        return row_effects(self.estimator, new_data, term, alternative, offset, level, unseen)
 
     def policy(
         self,
@@ -237,6 +239,7 @@ class Fit(Displayed):
         level: float = 0.95,
         quantiles: Sequence[float] = (),
         draws: bool | int = False,
+        unseen: prediction.Unseen = "raise",
     ) -> pd.Series | pd.DataFrame:
         """The mean outcome at the posterior mean of θ(x), with the input's index.
 
@@ -255,11 +258,13 @@ class Fit(Displayed):
             level: Of that interval.
             quantiles: Add these quantiles of a new outcome, as columns such as "q0.9".
             draws: Give a column per draw of the mean outcome: all draws if True, or this many.
+            unseen: For an absorbed unit that the fit has not seen, or whose column is absent:
+                "raise", or "average" to give it the average effect.
         """
         given = {"t": t, "x": x, "offset": offset, "trials": trials, "available": available}
         of_outcome = interval == "predictive" or np.size(quantiles) > 0
         model = self.estimator.model_of(Subject.DISTRIBUTION if of_outcome else Subject.MEAN)
-        return prediction.predict(model, new_data, given, interval, level, quantiles, draws)
+        return prediction.predict(model, new_data, given, interval, level, quantiles, draws, unseen)
 
     def simulate(self, seed: int = 0) -> pd.Series:
         """A new outcome for each fitted row, drawn at the posterior mean. Durations run in full."""

@@ -15,6 +15,7 @@ import torch
 
 from bayesdml.core.problem import Problem
 from bayesdml.data import Dataset
+from bayesdml.data.jumps import squared_jumps
 from bayesdml.network import WeightedLoss
 
 # With fewer groups, or smaller ones, a network has nothing to gain from telling them apart.
@@ -41,16 +42,20 @@ _found: WeakKeyDictionary[Dataset, Assignment | None] = WeakKeyDictionary()
 def assignment(data: Dataset) -> Assignment | None:
     """The groups, if one or two covariates name them and the user has not given clusters."""
     if data not in _found:
-        _found[data] = _search(data) if data.cluster is None and data.t.ndim == 2 else None
+        _found[data] = _search(data) if _is_plain(data) else None
     return _found[data]
 
 
 def learning_objective(problem: Problem) -> WeightedLoss:
-    """The problem's objective, with any such groups as its clusters."""
+    """The problem's row-by-row objective, with any such groups as its clusters."""
     groups = assignment(problem.data)
     if groups is None:
         return problem.objective
     return replace(problem.objective, cluster=torch.tensor(groups.codes, device=problem.device))
+
+
+def _is_plain(data: Dataset) -> bool:
+    return data.cluster is None and data.units is None and data.t.ndim == 2
 
 
 def _search(data: Dataset) -> Assignment | None:
@@ -79,11 +84,10 @@ def _jump(t: np.ndarray, codes: np.ndarray, adjacent: np.ndarray) -> float:
     sizes = np.bincount(codes)
     if adjacent.sum() < _LEAST_GROUPS or len(sizes) > len(t) / _LEAST_SIZE:
         return 0.0
-    precision, shares = 1 / (1 / sizes[1:] + 1 / sizes[:-1])[adjacent], []
+    shares = []
     for column in t.T:
-        means = np.bincount(codes, column) / sizes
-        noise = np.square(column - means[codes]).sum() / (len(t) - len(sizes))
-        squares = np.diff(means)[adjacent] ** 2 * precision
+        squares, precision, noise = squared_jumps(column, codes)
+        squares, precision = squares[adjacent], precision[adjacent]
         # The largest jumps may be real steps.
         usual = squares <= np.quantile(squares, 0.9)
         excess = (squares[usual] - _NOISE_MARGIN * noise).sum() / (2 * precision[usual].sum())

@@ -11,9 +11,10 @@ import torch
 from torch import Tensor
 from torch.distributions import Distribution
 
+from bayesdml.absorption import AbsorbedLoss, Units
 from bayesdml.core.instruments import add_first_stage, instrumented, stage_columns
 from bayesdml.data import Dataset, NewRows
-from bayesdml.families import Family, Likelihood, Rows, bind
+from bayesdml.families import Family, Likelihood, Loss, Rows, bind
 from bayesdml.families.handlers import own_copy
 from bayesdml.network import InputMap, WeightedLoss, Wiring, fit_inputs
 
@@ -73,9 +74,25 @@ class Problem:
         return as_tensor(self.data.cluster, self.device)
 
     @cached_property
+    def second_cluster(self) -> Tensor | None:
+        return as_tensor(self.data.second_cluster, self.device)
+
+    @cached_property
     def objective(self) -> WeightedLoss:
         weights = None if self.data.weights is None else self.weights
         return WeightedLoss(self.likelihood, self.rows, weights, self.cluster)
+
+    @cached_property
+    def units(self) -> Units | None:
+        codes, sets = as_tensor(self.data.units, self.device), self.data.encoder.absorbed
+        return None if codes is None else Units.of(codes, tuple(each.size for each in sets))
+
+    @cached_property
+    def absorbed(self) -> AbsorbedLoss | None:
+        """The objective with the units' effects removed, unless controls stand for them."""
+        if self.units is None or self.data.controls:
+            return None
+        return AbsorbedLoss(self.objective, self.units)
 
     def theta(self, phi: Tensor) -> Tensor:
         """θ in the user's units, (..., terms), from φ (..., P)."""
@@ -132,6 +149,9 @@ def pose(
         data.varying.get(name, data.main_inputs if name in likelihood.terms else ())
         for name in likelihood.names
     ]
+    for p, name in enumerate(likelihood.terms):
+        if "Intercept" in name or (isinstance(family, Loss) and p not in likelihood.slopes):
+            columns[p] = (*columns[p], *data.controls)
     input_map = input_map or fit_inputs(data.x)
     allowed = tuple(() if p in fixed else input_map.reading(c) for p, c in enumerate(columns))
     wiring = Wiring(allowed, input_map.curved, input_map.heavy, fixed)

@@ -21,9 +21,9 @@ def check_size(data: Dataset, n_parameters: int, folds: int | None) -> None:
         raise ValueError(
             f"There are {n} usable rows, too few: this model needs at least {needed}.{advice}"
         )
-    if data.cluster is not None:
-        count, needed = int(data.cluster.max()) + 1, max(MIN_CLUSTERS, folds or 0)
-        if count < needed:
+    ways = (data.cluster, max(MIN_CLUSTERS, folds or 0)), (data.second_cluster, MIN_CLUSTERS)
+    for cluster, needed in ways:
+        if cluster is not None and (count := int(cluster.max()) + 1) < needed:
             raise ValueError(
                 f"cluster= has {count} clusters, too few: cluster-robust intervals need at least "
                 f"{needed}. Cluster at a finer level, or add the cluster as a covariate."

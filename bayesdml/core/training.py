@@ -1,17 +1,23 @@
-"""Train θ's network on some of a problem's rows: for the posterior, or for one fold."""
+"""Train a network on some of a problem's rows: for the posterior, or for one fold."""
+
+from dataclasses import replace
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from bayesdml import families
+from bayesdml.absorption import AbsorbedLoss
 from bayesdml.core.assignment import learning_objective
 from bayesdml.core.problem import Problem
+from bayesdml.families import Rows
 from bayesdml.network import (
     Activations,
     Architecture,
     Group,
     Network,
     WeightedLoss,
+    Wiring,
     deep_groups,
     train,
 )
@@ -20,6 +26,8 @@ from bayesdml.network import (
 _TIED_SHARE, _COLLAPSE_GAIN = 0.1, 4.0
 # Where most rows are tied the likelihood has no maximum, so it is enough that one has begun.
 _BEGUN_GAIN = 0.5
+# A unit's effect costs one of its rows, so a sample that leaves it fewer than this is wasteful.
+_SAMPLED_UNIT_ROWS = 10
 
 
 def training_cap(n: int) -> int:
@@ -31,13 +39,71 @@ def fit_network(
     problem: Problem, rows: Tensor, architecture: Architecture | None
 ) -> tuple[Network, list[Group]]:
     """Train θ's network on the given rows alone."""
-    objective, inputs = learning_objective(problem).take(rows), problem.inputs[:, rows]
-    given = None
+    rowwise, inputs = learning_objective(problem).take(rows), problem.inputs[:, rows]
+    objective, given = absorbing(problem, rowwise, rows), None
     if architecture is not None:
-        given = deep_groups(architecture, objective, inputs, problem.wiring)
+        plain = _with_offsets(objective, inputs, problem.wiring)
+        given = deep_groups(architecture, plain, inputs, problem.wiring)
     network, groups = train(objective, Activations(inputs), problem.wiring, given)
-    _refuse_collapse(problem, objective, network, inputs)
+    _refuse_collapse(problem, rowwise, network, inputs)
     return network, groups
+
+
+def constant_fit(problem: Problem, rows: Tensor) -> Tensor:
+    """φ (P,) on some rows, with every parameter held constant."""
+    flat = replace(problem.wiring, allowed=((),) * len(problem.wiring.allowed))
+    return train(objective_on(problem, rows), Activations(problem.inputs[:0, rows]), flat)[
+        0
+    ].weights
+
+
+def grow_treatment(
+    problem: Problem,
+    rows: slice | Tensor,
+    t: Tensor,
+    activations: Activations,
+    allowed: tuple[int, ...],
+) -> Network:
+    """A network for the mean of one treatment column, grown by least squares."""
+    data = Rows(t, t.new_zeros(len(t), 0))
+    likelihood = families.bind(
+        families.resolve("normal"), data, outcome="treatment", terms=[], fixed={"scale": 1.0}
+    )
+    objective = replace(problem.objective.take(rows), likelihood=likelihood, rows=data)
+    wiring = replace(problem.wiring, allowed=(allowed,), fixed={})
+    return train(absorbing(problem, objective, rows), activations, wiring)[0]
+
+
+def absorbing(
+    problem: Problem, rowwise: WeightedLoss, rows: slice | Tensor
+) -> WeightedLoss | AbsorbedLoss:
+    """An objective on some of the problem's rows, with their units' effects if it removes any."""
+    absorbed = problem.absorbed
+    return rowwise if absorbed is None else AbsorbedLoss(rowwise, absorbed.units.take(rows))
+
+
+def objective_on(problem: Problem, rows: slice | Tensor) -> WeightedLoss | AbsorbedLoss:
+    """The problem's own objective on some rows."""
+    return absorbing(problem, problem.objective.take(rows), rows)
+
+
+def net_of_units(problem: Problem, values: Tensor, rows: slice | Tensor) -> Tensor:
+    """Some rows' values (rows,), less any absorbed units' least-squares effects."""
+    if problem.absorbed is None:
+        return values
+    return problem.absorbed.units.take(rows).within(values[:, None], problem.weights[rows])[:, 0]
+
+
+def _with_offsets(
+    objective: WeightedLoss | AbsorbedLoss, inputs: Tensor, wiring: Wiring
+) -> WeightedLoss:
+    """Batches of rows cannot estimate effects, so they get those of a grown network as offsets."""
+    if isinstance(objective, WeightedLoss):
+        return objective
+    bare = train(objective, Activations(inputs), wiring, thorough=False)[0](inputs)
+    offset, rows = (objective.solve(bare).phi - bare)[:, 0], objective.rowwise.rows
+    offset = offset if rows.offset is None else offset + rows.offset
+    return replace(objective.rowwise, rows=replace(rows, offset=offset))
 
 
 def _refuse_collapse(
@@ -66,7 +132,21 @@ def _refuse_collapse(
 
 def training_rows(problem: Problem, among: np.ndarray, rng: np.random.Generator) -> Tensor:
     """The rows flagged in `among`, or a random `training_cap` of them."""
-    rows, cap = np.flatnonzero(among), training_cap(problem.n)
-    if len(rows) > cap and problem.wiring.varying:
-        rows = np.sort(rng.choice(rows, cap, replace=False))
+    rows = np.flatnonzero(among)
+    if problem.wiring.varying:
+        rows = some_rows(problem, rows, training_cap(problem.n), rng)
     return torch.tensor(rows, device=problem.device)
+
+
+def some_rows(
+    problem: Problem, rows: np.ndarray, most: int, rng: np.random.Generator
+) -> np.ndarray:
+    """About `most` of the rows at random, in order. Small absorbed units stay whole."""
+    if len(rows) <= most:
+        return rows
+    if problem.absorbed is not None and problem.data.units is not None:
+        unit = problem.data.units[rows, 0]
+        if most < _SAMPLED_UNIT_ROWS * np.count_nonzero(np.bincount(unit)):
+            turn = rng.permutation(unit.max() + 1)[unit]
+            return np.sort(rows[np.argsort(turn, kind="stable")[:most]])
+    return np.sort(rng.choice(rows, most, replace=False))

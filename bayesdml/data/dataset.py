@@ -25,6 +25,8 @@ _ARRAYS = (
     "trials",
     "censored",
     "cluster",
+    "second_cluster",
+    "units",
     "available",
     "kept",
 )
@@ -64,6 +66,8 @@ class Dataset:
     z: np.ndarray | None  # the instruments, laid out like t
     instruments: tuple[str, ...]
     endogenous: tuple[int, ...]  # the columns of t that they are for
+    second_cluster: np.ndarray | None = None  # crossed with `cluster`, and with fewer levels
+    units: np.ndarray | None = None  # (n, S): each row's unit in each of `encoder.absorbed`
 
     def __post_init__(self) -> None:
         for array in (*self._arrays().values(), *self.attributes.values()):
@@ -79,6 +83,11 @@ class Dataset:
             f"terms=[{listed(self.terms)}], {len(self.covariates):,} covariate columns)"
         )
 
+    @property
+    def controls(self) -> tuple[int, ...]:
+        """The columns of x that stand for the absorbed units, which only intercepts read."""
+        return tuple(range(len(self.encoder.covariates.features), len(self.covariates)))
+
     def take(self, rows: np.ndarray) -> "Dataset":
         """Select or resample rows. Weights are rescaled and clusters renumbered."""
         rows = np.arange(len(self.y))[rows]
@@ -88,8 +97,8 @@ class Dataset:
         }
         if self.weights is not None:
             taken["weights"] = rescale_weights(taken["weights"])
-        if self.cluster is not None:
-            taken["cluster"] = pd.factorize(taken["cluster"])[0]
+        for name in taken.keys() & {"cluster", "second_cluster"}:
+            taken[name] = pd.factorize(taken[name])[0]
         taken["attributes"] = {name: values[rows] for name, values in self.attributes.items()}
         return replace(self, **taken, index=self.index[rows], columns=self.columns.iloc[rows])
 

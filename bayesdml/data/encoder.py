@@ -13,6 +13,7 @@ from bayesdml.data.columns import (
     Column,
     as_column,
     as_flags,
+    as_labels,
     as_numbers,
     kind_of,
     level_labels,
@@ -24,6 +25,7 @@ from bayesdml.data.missing import describe_gaps, find_gaps
 from bayesdml.data.roles import attach_roles, read_role
 from bayesdml.data.tables import Table, array_table, as_array, frame_table, is_frame, join
 from bayesdml.data.terms import Encoding
+from bayesdml.data.units import UnitSet, with_controls
 from bayesdml.data.zones import check_zones
 
 
@@ -36,6 +38,8 @@ class NewRows:
     available: np.ndarray | None
     index: pd.Index
     columns: pd.DataFrame
+    units: np.ndarray | None = None  # (n, S), with UNSEEN for a unit that the fit lacks
+    unseen: str = ""  # which units those are
 
 
 @dataclass(frozen=True)
@@ -95,6 +99,12 @@ class Encoder:
     roles: Mapping[str, str]  # offset, trials, case, alternative, available -> column
     alternatives: tuple[str, ...] = ()
     order: tuple[int, ...] = ()  # choice arrays only: the input position of each alternative
+    absorbed: tuple[UnitSet, ...] = ()
+
+    @property
+    def covariate_names(self) -> tuple[str, ...]:
+        """Of x's columns: the formula's, then any controls for the absorbed units."""
+        return (*self.covariates.names, *(name for s in self.absorbed for name in s.controls))
 
     def encode(
         self,
@@ -186,6 +196,8 @@ class Encoder:
             )
         check_cells(table.length, len(self.treatments.features) + len(self.covariates.features))
         columns = {name: as_column(table.column(name), name) for name in needed}
+        named = {name for each in self.absorbed for name in each.labels} & set(table.names)
+        columns |= {name: as_labels(table.column(name), name) for name in named - set(columns)}
         index = table.index
         if "available" in roles:
             offered = as_flags(columns[roles["available"]], roles["available"])
@@ -200,7 +212,7 @@ class Encoder:
         cleaned = {name: self.schemas[name].conform(columns[name], name) for name in sources}
         t = self.treatments.encode(cleaned, len(index)) if treatments else None
         extras = {r: columns[roles[r]] for r in ("offset", "trials") if r in roles}
-        available = None
+        labels, available = {name: columns[name] for name in named}, None
         if "case" in roles:
             cases = Cases.of(columns[roles["case"]], roles["case"])
             if t is not None:
@@ -211,11 +223,18 @@ class Encoder:
                 name: cases.per_case(cleaned[name], name) for name in self.covariates.sources
             }
             extras = {r: cases.per_case(column, roles[r]) for r, column in extras.items()}
+            labels = {name: cases.per_case(column, name) for name, column in labels.items()}
             index = cases.ids
         x = self.covariates.encode(cleaned, len(index))
         read = {role: read_role(role, column, roles[role]) for role, column in extras.items()}
         frame = source_frame(cleaned, index, self.covariates, x)
-        return NewRows(t, x, read.get("offset"), read.get("trials"), available, index, frame)
+        rows = NewRows(t, x, read.get("offset"), read.get("trials"), available, index, frame)
+        if not self.absorbed:
+            return rows
+        codes, unseen = zip(*(each.find(labels, len(index)) for each in self.absorbed), strict=True)
+        units = np.column_stack(codes)
+        x = with_controls(x, self.absorbed, units)
+        return replace(rows, x=x, units=units, unseen=" ".join(filter(None, unseen)))
 
 
 def _new_table(data: Any, names: tuple[str, ...]) -> Table | None:

@@ -1,13 +1,13 @@
 """`prepare`: from what the user passes to a checked Dataset."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from bayesdml.data import identification
+from bayesdml.data import absorbed, identification
 from bayesdml.data.choice import Cases, Slots, base_first, chosen_positions
 from bayesdml.data.columns import Column, as_levels, level_labels
 from bayesdml.data.copies import with_copies_clustered
@@ -16,6 +16,7 @@ from bayesdml.data.dataset import Dataset
 from bayesdml.data.encoder import Encoder, Schema
 from bayesdml.data.formula import sources_of
 from bayesdml.data.frames import source_frame
+from bayesdml.data.groupings import grouping_roles, two_ways
 from bayesdml.data.instruments import check_instrument_roles, check_instruments, endogenous_columns
 from bayesdml.data.outcomes import (
     LevelKind,
@@ -36,7 +37,7 @@ from bayesdml.data.roles import read_role
 from bayesdml.data.selection import Selection, select_rows
 from bayesdml.data.treatments import Treatments, build_treatments
 
-_ROW_ROLES = ("cluster", "weights", "offset", "censored", "trials")
+_ROW_ROLES = ("weights", "offset", "censored", "trials")
 _PREDICTION_ROLES = ("offset", "trials", "case", "alternative", "available")
 
 
@@ -49,6 +50,7 @@ def prepare(
     x: Any = None,
     instruments: Any = None,
     varying: Mapping[str, str] | None = None,
+    absorb: Any = None,
     cluster: Any = None,
     weights: Any = None,
     offset: Any = None,
@@ -61,12 +63,14 @@ def prepare(
     choice: bool = False,
     levels: LevelKind | None = None,
     missing: str = "raise",
+    find_units: bool = False,
     context: Mapping[str, Any] | None = None,
 ) -> Dataset:
     """Check and encode a formula with its frame, or the arrays `y`, `t` and `x`.
 
-    `cluster` to `available` are each a column's name or an array. `context` holds the caller's
-    functions and constants that a formula may use. Bad input raises ValueError or TypeError.
+    `cluster` to `available` are each a column's name or an array. With `find_units`, covariates
+    that only name a unit join `absorb`. `context` holds the caller's functions and constants that
+    a formula may use. Bad input raises ValueError or TypeError.
     """
     if missing not in ("raise", "drop"):
         raise ValueError(f"missing must be 'raise' or 'drop'; got {missing!r}.")
@@ -74,8 +78,8 @@ def prepare(
     for name, value in {**choice_roles, "base": None if levels == "categorical" else base}.items():
         if value is not None and not choice:
             raise ValueError(f"{name}= is only for choice data, with family='multinomial'.")
-    roles = dict(zip(_ROW_ROLES, (cluster, weights, offset, censored, trials), strict=True))
-    roles |= choice_roles
+    roles, sets = grouping_roles(cluster, absorb)
+    roles |= dict(zip(_ROW_ROLES, (weights, offset, censored, trials), strict=True)) | choice_roles
     if formula is None and data is None and y is not None:
         request = (choice_array_request if choice else array_request)(
             y, t, x, varying, roles, context, instruments
@@ -97,7 +101,9 @@ def prepare(
     identification.check_roles(request.formula)
     check_instrument_roles(request.formula)
     selection = select_rows(request, missing == "drop")
-    return with_copies_clustered(_assemble(request, selection, base, levels))
+    asked = [[request.roles[role] for role in each] for each in sets]
+    data = _assemble(request, selection, base, levels, asked, find_units and not choice)
+    return with_copies_clustered(data)
 
 
 @dataclass(frozen=True)
@@ -120,7 +126,12 @@ class _Units:
 
 
 def _assemble(
-    request: Request, selection: Selection, base: Any, levels: LevelKind | None
+    request: Request,
+    selection: Selection,
+    base: Any,
+    levels: LevelKind | None,
+    asked: Sequence[Sequence[str]],
+    find_units: bool,
 ) -> Dataset:
     formula, roles = request.formula, request.roles
     t_names, x_names = sources_of(formula.treatments), sources_of(formula.all_covariates)
@@ -139,15 +150,25 @@ def _assemble(
         units = _Units(y, treatments.t, treatments.design.names, *rows, notes, alternatives=labels)
     else:
         units = _rows(request, selection, treatments)
-    covariates = build_covariates(formula, units.columns, len(units.y))
+    read = {
+        role: read_role(role, units.columns[name], name)
+        for role, name in roles.items()
+        if role in (*_ROW_ROLES, "cluster", "second cluster")
+    }
+    cluster, second_cluster = two_ways(read)
+    outcomes = (units.y, units.t) if find_units else None
+    taken = absorbed.absorb(asked, formula, units.columns, cluster, outcomes)
+    covariates = build_covariates(taken.formula, units.columns, len(units.y))
     identification.check_outcome(formula.outcome.label, units.y, covariates)
     if units.available is None:
         identification.check_treatments(units.terms, units.t, covariates)
     else:
         identification.check_attributes(units.terms, units.t, units.available)
     z, instruments, endogenous = _instruments(request, selection, units, treatments, covariates)
-    read = {r: read_role(r, units.columns[roles[r]], roles[r]) for r in _ROW_ROLES if r in roles}
-    shown = {name: units.columns[name] for name in names if name in units.columns}
+    absorbed_names = (name for each in taken.sets for name in each.labels)
+    shown = {
+        name: units.columns[name] for name in (*names, *absorbed_names) if name in units.columns
+    }
     return Dataset(
         y=units.y,
         t=np.ascontiguousarray(units.t),
@@ -160,6 +181,9 @@ def _assemble(
         main_inputs=covariates.main_inputs,
         varying=covariates.varying,
         **{role: read.get(role) for role in _ROW_ROLES},
+        cluster=taken.cluster,
+        second_cluster=second_cluster,
+        units=taken.units,
         available=units.available,
         alternatives=units.alternatives,
         index=units.index,
@@ -175,6 +199,7 @@ def _assemble(
             *units.notes,
             *treatments.notes,
             *covariates.notes,
+            *taken.notes,
         ),
         encoder=Encoder(
             treatments=treatments.design,
@@ -185,6 +210,7 @@ def _assemble(
             roles={role: roles[role] for role in _PREDICTION_ROLES if role in roles},
             alternatives=units.alternatives,
             order=units.order,
+            absorbed=taken.sets,
         ),
         quantity=units.quantity,
         attributes=units.attributes,
@@ -236,7 +262,8 @@ def _long_cases(
     cases = Cases.of(columns[roles["case"]], roles["case"])
     slots = cases.slots(columns[option], option, alternatives)
     flags = slots.spread(read_chosen_flags(formula.outcome, columns))
-    per_case = [*sources_of(formula.all_covariates), *(roles[r] for r in _ROW_ROLES if r in roles)]
+    own = (name for role, name in roles.items() if role not in ("case", "alternative", "available"))
+    per_case = [*sources_of(formula.all_covariates), *own]
     return _Units(
         y=chosen_positions(flags, cases.ids, formula.outcome.label),
         t=slots.spread(treatments.t),

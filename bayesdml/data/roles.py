@@ -26,7 +26,7 @@ def attach_roles(table: Table, roles: Mapping[str, Any]) -> tuple[Table, dict[st
 
 
 def read_role(role: str, column: Column, name: str) -> np.ndarray:
-    if role == "cluster":
+    if role in ("cluster", "second cluster"):
         return pd.factorize(column)[0]
     if role in ("censored", "available"):
         return as_flags(column, name)

@@ -72,19 +72,18 @@ def answer(
     The corrected ones use scores on rows that the network was fitted to, which are too small. So
     they are widened to the debiased standard error where that is larger, and given its t's tails.
     A plain posterior that was rescaled to the sandwich inherits the sandwich's faults, and so gets
-    the same tails and, with constant coefficients, the same width. So does one with a step in its
-    curve, whose place it takes as known.
+    the same tails and, with constant coefficients, the same width. It also gets the variance that
+    its model lacks.
     """
     plain, corrected = map(frozen, bootstrap.draw(estimand, representer, over))
-    problem = bootstrap.problem
-    stepped = any(curve.steps for curve in problem.likelihood.curves)
-    if debiased.diagnostics.shared_confounding > 0 or stepped:
-        # The wide layer removes an unknown part of the shared bias, so its shift cannot be added.
+    problem, lacking = bootstrap.problem, debiased.unmodelled_variance
+    if debiased.diagnostics.shared_confounding > 0 or lacking.any() or problem.absorbed:
+        # The draws' own scores miss what moved the debiased estimate.
         corrected = corrected + np.nan_to_num(debiased.values - corrected.mean(0))
-    if stepped:
+    if needs_sandwich(problem) and not problem.wiring.varying:
         plain = _widened(plain, debiased, debiased.errors)
-    elif needs_sandwich(problem):
-        plain = _widened(plain, debiased, 0.0 if problem.wiring.varying else debiased.errors)
+    elif needs_sandwich(problem) or lacking.any():
+        plain = _widened(plain, debiased, np.sqrt(plain.var(0) + lacking) * (lacking > 0))
     return Answer(estimand, debiased, plain, _widened(corrected, debiased, debiased.errors))
 
 

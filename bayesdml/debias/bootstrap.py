@@ -49,7 +49,7 @@ class Bootstrap:
 
     def __init__(self, problem: Problem, posterior: Posterior, seed: int) -> None:
         self.problem, self.network, self.seed = problem, posterior.network, seed
-        rng = np.random.default_rng(seed)
+        self.model, rng = posterior.model(problem), np.random.default_rng(seed)
         draws = posterior.draws.flatten(0, 1)
         spaced = np.linspace(0, len(draws) - 1, min(_THETA_DRAWS, len(draws))).round().astype(int)
         # Thinning would shift the mean, which all the draws pin down better.
@@ -124,7 +124,10 @@ class Bootstrap:
 
     @cached_property
     def _phi(self) -> Tensor:
-        return self.network(self.problem.inputs)
+        phi, effects = self.network(self.problem.inputs), self.model.effects
+        if effects is not None:
+            phi[:, effects.at] += effects.at_rows(slice(None))
+        return phi
 
     @cached_property
     def _score(self) -> Tensor:
@@ -139,8 +142,7 @@ class Bootstrap:
         return self._take(torch.arange(problem.n, device=problem.device), problem.weights)
 
     def _take(self, index: Tensor, weights: Tensor) -> _Sample:
-        design = self.network.design(self.problem.inputs[:, index])
-        return _Sample(index, weights, self.problem.rows.take(index), design)
+        return _Sample(index, weights, self.problem.rows.take(index), self.model.design_of(index))
 
     def _sample(self, centre: Tensor) -> _Sample:
         """Rows that represent every one of the moments (n, M), however few rows it lives on.

@@ -17,7 +17,7 @@ from bayesdml.debias.doubts import corner_variance, step_variance
 from bayesdml.debias.estimate import Debiased
 from bayesdml.debias.influence import Influence, influence
 from bayesdml.debias.leftover import leftover_variance
-from bayesdml.debias.leverage import Leverage, leverage_of
+from bayesdml.debias.leverage import Leverage, absorbed_share, leverage_of
 from bayesdml.debias.overlap import assess_overlap
 from bayesdml.debias.separation import Separation, find_separation
 from bayesdml.debias.strength import Strength, measure_strength
@@ -133,14 +133,16 @@ class Debiaser:
         jacobians = [line.jacobian for line in lines]
         overlap = assess_overlap(problem, self.splits, found, jacobians, estimand.name)
         small = self._leverage(found[0].representer, jacobians[0])
-        errors = [sampling.errors(problem, line.psi, line.noise, small) for line in lines]
+        absorbed = absorbed_share(problem, first, found[0].representer, jacobians[0])
+        errors = [sampling.errors(problem, line.psi, line.noise, small, absorbed) for line in lines]
         reasons = _merged(reasons, overlap.refused)
         reasons = _merged(reasons, [_ONE_CLUSTER if f else None for f in errors[0].unseen.tolist()])
 
         estimates = torch.stack([problem.weights @ line.psi / problem.n for line in lines])
         between = estimates - estimates.mean(0)
         within = torch.stack([each.covariance for each in errors]).mean(0)
-        variance = variance + overlap.variance + step_variance(problem, first.phi, estimand)
+        steps = step_variance(problem, first.phi, estimand)
+        variance = variance + overlap.variance + steps
         variance = variance + leftover_variance(found, jacobians)
         if estimand.rough:
             variance = variance + corner_variance(problem, found[0].psi, estimand, within)
@@ -163,6 +165,7 @@ class Debiaser:
             frozen(psi),
             frozen(freedom.nan_to_num(np.inf, np.inf)),
             frozen(covariance.diagonal() - plain.mean(0)),
+            frozen(steps + errors[0].second_way),
             tuple(reasons),
             diagnose(problem, first, estimand, psi, plug_in, se, overlap.share),
             problem,

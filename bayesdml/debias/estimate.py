@@ -38,6 +38,8 @@ class Debiased(Displayed):
         term_freedom: Degrees of freedom of each term's critical value.
         added_variance: What leverage, weak overlap, the variation between splits and doubt about
             the effect's shape add to the variance of each term's mean(ψ).
+        unmodelled_variance: The part of each term's variance that no posterior draw has: where a
+            step lies, and the shocks of a second kind of cluster.
         unanswered: For each term, None or why the data cannot bound it. Its estimate is then NaN,
             and its standard error and interval are infinite.
         limits: Under weak instruments, the Anderson–Rubin limits (2, R) that replace the usual
@@ -54,6 +56,7 @@ class Debiased(Displayed):
     influence: np.ndarray
     term_freedom: np.ndarray
     added_variance: np.ndarray
+    unmodelled_variance: np.ndarray
     unanswered: tuple[str | None, ...]
     diagnostics: Diagnostics
     _problem: Problem

@@ -16,7 +16,7 @@ from torch import Tensor
 from bayesdml._util.runtime import chunks
 from bayesdml.core.problem import Problem
 from bayesdml.estimand import Estimand, State
-from bayesdml.nuisance import Nuisances
+from bayesdml.nuisance import Nuisances, TreatmentLaw
 from bayesdml.nuisance.curvature import Curvature
 from bayesdml.nuisance.remainder import moment_bias
 
@@ -43,12 +43,19 @@ class Influence:
 def influence(problem: Problem, split: Nuisances, estimand: Estimand) -> Influence:
     """Evaluate ψ for each of the estimand's moments."""
     varying, constant = problem.wiring.varying, problem.wiring.constant
-    plug_in, representer = _moments_and_gradients(problem, split, estimand)
+    balancer = split.balancer
+    plug_in, representer = _moments_and_gradients(
+        problem, split.phi, None if balancer else split.law, estimand
+    )
     if (count := int((~(plug_in + representer.sum(1)).isfinite()).any(1).sum())) > 0:
         raise ValueError(f"Target '{estimand.name}' is not finite on {count} rows of this fit.")
     share, shared = problem.weights / problem.n, split.shared
     # Until it is solved for below, `representer` holds H's gradient.
     moved = None if shared is None else (shared.error[:, None] @ representer)[:, 0]
+    if balancer is not None:
+        observed, representer = representer, representer.clone()
+        if balancer.typical is not None:
+            representer = _moments_and_gradients(problem, balancer.typical, split.law, estimand)[1]
     pull = torch.tensordot(share, representer[:, constant], 1)
     uncorrected, exposure = torch.zeros_like(plug_in), torch.zeros_like(plug_in)
     drift, curvature = plug_in.new_zeros(plug_in.shape[1]), split.curvature
@@ -71,6 +78,8 @@ def influence(problem: Problem, split: Nuisances, estimand: Estimand) -> Influen
             drift += unusual[part][floored].flatten() @ left.flatten(0, 1)
     representer[:, constant] = on_constants
     representer[:, list(problem.wiring.fixed)] = 0.0
+    if balancer is not None:
+        balancer(representer, observed, estimand.name)
     moments, score = plug_in, split.score
     if split.remainder is not None:
         moments = moments - moment_bias(problem, split.phi, split.remainder, estimand, plug_in)
@@ -97,10 +106,10 @@ def _length(vectors: Tensor) -> Tensor:
 
 
 def _moments_and_gradients(
-    problem: Problem, split: Nuisances, estimand: Estimand
+    problem: Problem, phi: Tensor, law: TreatmentLaw | None, estimand: Estimand
 ) -> tuple[Tensor, Tensor]:
     """H (n, M), and E[∂H/∂φ | X] (n, P, M)."""
-    phi, law = split.phi, split.law if estimand.uses_treatment else None
+    law = law if estimand.uses_treatment else None
     probe = slice(0, 2)
     width = estimand.moments(State(problem, phi[probe], problem.rows.take(probe), probe)).shape[-1]
     plug_in = phi.new_empty(problem.n, width)

@@ -11,13 +11,17 @@ import torch
 from torch import Tensor
 
 from bayesdml._util.runtime import chunks
+from bayesdml.absorption import Solution
 from bayesdml.core.problem import Problem
+from bayesdml.data.groupings import is_nested, joint_codes
 from bayesdml.nuisance import Nuisances
 
 # Past this leverage a unit is fitted exactly, and its residual says nothing.
 _SATURATED = 1 - 1e-6
 # Held-out residuals are a little too large, by about what a t with this many degrees would add.
 _MANY_HELD_OUT = 30
+# Two rows a unit lose half. The bound only guards against sets that overlap heavily.
+_MOST_ABSORBED = 0.8
 # Multiplications for the covariances between units, which matter only where leverage is high.
 _CROSS_BUDGET = 2e9
 
@@ -44,7 +48,11 @@ class ConstantLeverage:
 
     def __init__(self, problem: Problem, split: Nuisances) -> None:
         self.free = [p for p in problem.wiring.constant if p < len(problem.likelihood.terms)]
-        roots, self.dispersion = _information_roots(problem, split, self.free)
+        score, found = split.score, split.balancer.found if split.balancer else None
+        if found is not None:
+            self.free = [p for p in self.free if p not in found.at]
+            score = found.net(score[:, None])[:, 0]
+        roots, self.dispersion = _information_roots(problem, split, self.free, found)
         flat = roots.flatten(0, 1)
         scale = flat.norm(dim=0).clamp(min=1e-150)
         values, vectors = torch.linalg.eigh((flat / scale).T @ (flat / scale))
@@ -54,7 +62,7 @@ class ConstantLeverage:
         self.unit_of_row = units(problem)
         self.directions, self.leverage, self.unit = _decompose(roots @ whitener, self.unit_of_row)
         weights = problem.weights
-        scores = _sums(split.score[:, self.free] * weights[:, None] @ whitener, self.unit_of_row)
+        scores = _sums(score[:, self.free] * weights[:, None] @ whitener, self.unit_of_row)
         self.scores = (self.directions * scores[self.unit]).sum(1)
         # Sampling weights scale a score's variance once more than its information.
         mass = _sums(weights, self.unit_of_row).clamp(min=1e-300)
@@ -120,19 +128,46 @@ def leverage_of(problem: Problem, split: Nuisances) -> Leverage:
     return (HeldOutLeverage if problem.wiring.varying else ConstantLeverage)(problem, split)
 
 
+def absorbed_share(
+    problem: Problem, split: Nuisances, representer: Tensor, jacobian: Tensor
+) -> Tensor:
+    """The share (R,) of each term's score variance that the fitted effects take from the residuals.
+
+    Effects that are nested in the clusters take none, since the representer is orthogonal to them.
+    """
+    share, data = jacobian.new_zeros(len(jacobian)), problem.data
+    if split.balancer is None or data.units is None:
+        return share
+    found, cluster = split.balancer.found, units(problem).cpu().numpy()
+    pulls, own = (found.coupling[:, :1] @ representer)[:, 0] @ jacobian.T, found.coupling[:, 0, 0]
+    for codes in data.units.T:
+        if data.cluster is None or not is_nested(codes, cluster):
+            cell, unit = (
+                torch.tensor(each).to(problem.device)
+                for each in (joint_codes(cluster, codes), codes)
+            )
+            totals = own.new_zeros(int(cell.max()) + 1).index_copy_(0, cell, _sums(own, unit)[unit])
+            share += (_sums(pulls, cell).square() / totals.clamp(min=1e-300)[:, None]).sum(0)
+    whole = (pulls.square() / own.clamp(min=1e-300)[:, None]).sum(0)
+    return (share / whole).nan_to_num(0.0).clamp(max=_MOST_ABSORBED)
+
+
 def units(problem: Problem) -> Tensor:
     """Each row's independent unit: its cluster, or else itself."""
     own = torch.arange(problem.n, device=problem.device)
     return own if problem.cluster is None else problem.cluster
 
 
-def _information_roots(problem: Problem, split: Nuisances, free: list[int]) -> tuple[Tensor, float]:
+def _information_roots(
+    problem: Problem, split: Nuisances, free: list[int], net_of: Solution | None = None
+) -> tuple[Tensor, float]:
     """R (n, U, free) with RᵀR each row's weighted Hessian, and the scores' variance over it."""
     count = problem.likelihood.model.layout.index_count
     roots, noise, bend = split.phi.new_empty(problem.n, count, len(free)), 0.0, 0.0
     for part in chunks(problem.n, count * split.phi.shape[1]):
         rows, weights = problem.rows.take(part), problem.weights[part]
         gradient, hessian, jacobian = problem.likelihood.index_derivatives(split.phi[part], rows)
+        jacobian = jacobian if net_of is None else net_of.net(jacobian, part)
         root = hessian.sqrt()
         if count > 1:
             values, vectors = torch.linalg.eigh(hessian)

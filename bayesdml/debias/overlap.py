@@ -99,7 +99,7 @@ def _without_counterparts(split: Nuisances) -> Tensor:
     The floor on Λ misses them where that value is rare everywhere, since it follows a typical row.
     """
     law = split.law
-    if law is None or not law.discrete or len(law.chances) != 2:
+    if law is None or split.balancer or not law.discrete or len(law.chances) != 2:
         return torch.zeros_like(split.fold, dtype=torch.bool)[None]
     ordered = law.chances.sort().values
     expected = ordered.cumsum(1)

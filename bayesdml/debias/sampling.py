@@ -10,6 +10,7 @@ from scipy import stats
 from torch import Tensor
 
 from bayesdml.core.problem import Problem
+from bayesdml.data.groupings import joint_codes
 from bayesdml.debias.leverage import SmallSample
 
 _MULTIPLIER_DRAWS = 20_000
@@ -24,24 +25,34 @@ def contributions(problem: Problem, psi: Tensor) -> Tensor:
 def covariance(problem: Problem, psi: Tensor) -> Tensor:
     """The covariance (M, M) of the weighted mean of ψ (n, M), with no allowance for leverage."""
     sums = _unit_sums(problem, psi)
-    return sums.T @ sums
+    return _two_way(problem, psi, sums.T @ sums)
 
 
 @dataclass(frozen=True)
 class Errors:
-    """The terms' covariance (R, R) and degrees of freedom (R,), and those with no residual (R,)."""
+    """The terms' covariance (R, R) and degrees of freedom (R,), and those with no residual (R,).
+
+    `second_way` (R,) is the part of their variances that a second kind of cluster adds.
+    """
 
     covariance: Tensor
     freedom: Tensor
     unseen: Tensor
+    second_way: Tensor
 
 
-def errors(problem: Problem, psi: Tensor, noise: Tensor, small: SmallSample) -> Errors:
-    """From ψ (n, R) and the part of it that is the score's."""
+def errors(
+    problem: Problem, psi: Tensor, noise: Tensor, small: SmallSample, absorbed: Tensor
+) -> Errors:
+    """From ψ (n, R), the part of it that is the score's, and the share (R,) of that `absorbed`."""
+    if absorbed.any():
+        restored = noise * (1 - absorbed).rsqrt()
+        psi, noise = psi - noise + restored, restored
     scores = _unit_sums(problem, noise)
     spread = (_unit_sums(problem, psi) - scores).square().sum(0)
     sums = _unit_sums(problem, psi) + small.change
-    matrix = sums.T @ sums
+    matrix = _two_way(problem, psi, sums.T @ sums, corrected=True)
+    second_way = (matrix.diagonal() - (sums.T @ sums).diagonal()).relu()
     unseen = (small.unseen > small.modelled / 2) & (small.unseen > spread)
     if problem.cluster is None:
         # A row that is fitted exactly still has the likelihood's own variance.
@@ -52,14 +63,38 @@ def errors(problem: Problem, psi: Tensor, noise: Tensor, small: SmallSample) -> 
     level = (scores + small.change).square().sum(0).maximum(seen)
     total = spread + level + small.unseen * (problem.cluster is None)
     freedom = total.square() / (spread.square() / units + level.square() / of_score)
-    return Errors(matrix, freedom.clamp(max=units).nan_to_num(units, units), unseen)
+    return Errors(matrix, freedom.clamp(max=units).nan_to_num(units, units), unseen, second_way)
 
 
 def degrees_of_freedom(problem: Problem) -> float:
-    """One less than Kish's effective number of clusters; infinite without clusters."""
+    """One less than Kish's effective number of clusters, the fewer of two; infinite without any."""
     if problem.cluster is None:
         return math.inf
-    return max(1 / float(_cluster_shares(problem).square().sum()) - 1, 1.0)
+    ways = (each for each in (problem.cluster, problem.second_cluster) if each is not None)
+    squares = max(float(torch.bincount(way, problem.weights).square().sum()) for way in ways)
+    return max(problem.n**2 / squares - 1, 1.0)
+
+
+def _two_way(problem: Problem, psi: Tensor, first: Tensor, corrected: bool = False) -> Tensor:
+    """The `first` clusters' covariance, plus the second's, less that of the cells that they share.
+
+    See Cameron, Gelbach and Miller (2011). The difference can be negative by chance, so it is kept
+    from taking more than half of the first.
+    """
+    second, data = problem.second_cluster, problem.data
+    if second is None or data.cluster is None or data.second_cluster is None:
+        return first
+    parts, squares = contributions(problem, psi), []
+    for codes in second, second.new_tensor(joint_codes(data.cluster, data.second_cluster)):
+        sums = parts.new_zeros(int(codes.max()) + 1, parts.shape[1]).index_add_(0, codes, parts)
+        squares.append(sums.T @ sums * (len(sums) / (len(sums) - 1) if corrected else 1.0))
+    scale = first.diagonal().sqrt().clamp(min=1e-150)
+    beyond_half = (first / 2 + squares[0] - squares[1]) / scale / scale[:, None]
+    values, vectors = torch.linalg.eigh(beyond_half.nan_to_num(0.0, 0.0, 0.0))
+    # Raising eigenvalues would inflate every term of a long table, so it sets only correlations.
+    shape = vectors * values.relu() @ vectors.T
+    scale = scale * (beyond_half.diagonal().relu() / shape.diagonal()).nan_to_num(0.0, 0.0).sqrt()
+    return first / 2 + shape * scale * scale[:, None]
 
 
 def critical_value(freedom: Any, level: float) -> Any:

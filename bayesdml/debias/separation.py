@@ -4,7 +4,8 @@ At an ordinary optimum Newton's step is nil. Under separation it stays about as 
 fit has gone, and the rows that it moves are those that are predicted perfectly.
 """
 
-from dataclasses import dataclass, replace
+import math
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -14,9 +15,8 @@ from torch import Tensor
 from bayesdml._util.runtime import chunks
 from bayesdml._util.wording import counted, listed
 from bayesdml.core.problem import Problem
-from bayesdml.core.training import training_rows
+from bayesdml.core.training import constant_fit, training_rows
 from bayesdml.estimand import Estimand, plug_in_values
-from bayesdml.network import Activations, train
 from bayesdml.nuisance import Nuisances
 
 # In units of the index: a step that is not nil, and how far to follow it.
@@ -52,15 +52,22 @@ def find_separation(problem: Problem, split: Nuisances) -> Separation | None:
         return None
     size = len(problem.likelihood.terms)
     free = [p for p in range(size) if p not in problem.wiring.fixed]
-    phi = _constant_fit(problem) if problem.wiring.varying else split.phi[0]
-    width = len(phi) * problem.likelihood.model.layout.index_count
-    parts = list(chunks(problem.n, width))
+    phi, absorbed = (split.balancer.bare if split.balancer else split.phi)[0], problem.absorbed
+    if problem.wiring.varying:
+        everyone = np.ones(problem.n, dtype=bool)
+        phi = constant_fit(problem, training_rows(problem, everyone, np.random.default_rng(0)))
+    parts = list(chunks(problem.n, len(phi) * problem.likelihood.model.layout.index_count))
+    found, live = None, problem.weights > 0
+    if absorbed is not None:
+        found, live = absorbed.solve(phi.expand(problem.n, -1)), absorbed.informative
+        free = [p for p in free if p not in found.at]
 
     def derivatives(part: slice) -> tuple[Tensor, Tensor, Tensor]:
         gradient, hessian, jacobian = problem.likelihood.index_derivatives(
-            phi, problem.rows.take(part)
+            phi if found is None else found.phi[part], problem.rows.take(part)
         )
-        return gradient, hessian, jacobian[..., free] * (problem.weights[part] > 0)[:, None, None]
+        jacobian = jacobian if found is None else found.net(jacobian, part)
+        return gradient, hessian, jacobian[..., free] * live[part, None, None]
 
     pull, bend = phi.new_zeros(len(free)), phi.new_zeros(len(free), len(free))
     for part in parts:
@@ -72,10 +79,6 @@ def find_separation(problem: Problem, split: Nuisances) -> Separation | None:
         )
     scale = bend.diagonal().clamp(min=1e-300).rsqrt()
     step = -scale * (torch.linalg.pinv(bend * scale * scale[:, None], 1e-14, True) @ (scale * pull))
-
-    def loss(at: Tensor) -> float:
-        rows = (problem.objective.take(part).loss(at).sum() for part in parts)
-        return float(torch.stack(list(rows)).sum().nan_to_num(torch.inf))
 
     # The other rows pin part of the step down, and only the rest of it is free.
     pinned, count, largest = torch.zeros_like(bend), 0, 0.0
@@ -92,20 +95,22 @@ def find_separation(problem: Problem, split: Nuisances) -> Separation | None:
     null = vectors[:, values < 1e-11]
     direction = torch.zeros_like(phi)
     direction[free] = null @ (null.T @ (step * lengths)) / lengths / largest
-    least = loss(phi)
-    if not direction.any() or loss(phi + _FAR * direction) > least + 1e-3:
+    least = _loss(problem, phi)
+    if not direction.any() or _loss(problem, phi + _FAR * direction) > least + 1e-3:
         return None
-    return Separation(
-        direction, _edge(problem, split.phi, direction), _describe(problem, direction, count)
-    )
+    edge = _edge(problem, split.balancer.bare if split.balancer else split.phi, direction)
+    return Separation(direction, edge, _describe(problem, direction, count))
 
 
-def _constant_fit(problem: Problem) -> Tensor:
-    rows = training_rows(problem, np.ones(problem.n, dtype=bool), np.random.default_rng(0))
-    flat = replace(problem.wiring, allowed=((),) * len(problem.wiring.allowed))
-    return train(problem.objective.take(rows), Activations(problem.inputs[:0, rows]), flat)[
-        0
-    ].weights
+def _loss(problem: Problem, phi: Tensor) -> float:
+    """Of all rows, at φ (P,) or (n, P)."""
+    phi = phi.expand(problem.n, -1)
+    if problem.absorbed is not None:
+        total = problem.absorbed.solve(phi).loss
+    else:
+        parts = chunks(problem.n, phi.shape[1])
+        total = sum(float(problem.objective.take(part).loss(phi[part]).sum()) for part in parts)
+    return total if math.isfinite(total) else 1e300
 
 
 def _contrasts(problem: Problem, jacobian: Tensor, part: slice) -> Tensor:
@@ -119,9 +124,10 @@ def _contrasts(problem: Problem, jacobian: Tensor, part: slice) -> Tensor:
 
 
 def _edge(problem: Problem, phi: Tensor, direction: Tensor) -> float:
+    least = _loss(problem, phi)
+
     def rise(steps: float) -> float:
-        losses = problem.objective.loss(phi - steps * direction) - problem.objective.loss(phi)
-        return float(losses.sum().nan_to_num(1e300, 1e300)) - _EDGE
+        return _loss(problem, phi - steps * direction) - least - _EDGE
 
     return brentq(rise, 0.0, 10 * _FAR, xtol=0.01) if rise(10 * _FAR) > 0 else 10 * _FAR
 

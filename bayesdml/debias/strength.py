@@ -129,6 +129,9 @@ def measure_strength(problem: Problem, split: Nuisances) -> Strength | None:
 
     # Every array is (n, J, columns) from here, net of the covariates where there are any.
     expected = _expected_stage(problem, split)
+    if problem.absorbed is not None:
+        net = problem.absorbed.units.within(rows.stage - expected[:, 0], problem.weights)
+        expected = (rows.stage - net)[:, None]
     t, z, controls = (rows.stage.reshape(expected.shape) - expected).split(
         [count, size, len(exogenous(data))], -1
     )
@@ -143,10 +146,20 @@ def measure_strength(problem: Problem, split: Nuisances) -> Strength | None:
     slope = phi[:, likelihood.slopes[data.endogenous[0]]]
     by_fold = torch.bincount(split.fold, slope) / torch.bincount(split.fold)
     phi = phi + (by_fold[split.fold] - slope.mean())[:, None] * direction
+    if split.balancer and problem.absorbed is not None:
+        phi = problem.absorbed.solve(phi - split.phi + split.balancer.bare).phi
     own, v, rho, _ = likelihood.model.parts(layout.inputs(phi, rows), rows)
     _, gradient, hessian = likelihood.model.outcome.derivatives(own, rows, width)
     hessian, v = hessian * problem.weights[:, None, None], v.mT
-    weighted = _net(z, torch.cat([controls, v], -1), hessian)[0]
+    moving, held = z, torch.cat([controls, v], -1)
+    if split.balancer and problem.absorbed is not None:
+        if (conditional := split.balancer.found.conditional) is not None:
+            hessian = hessian * conditional.stretch[:, None, None]
+        units, own_weights = problem.absorbed.units, hessian[:, 0, 0]
+        moving, held = (
+            units.within(each[:, 0], own_weights)[:, None] for each in (z, held[..., 1:])
+        )
+    weighted = _net(moving, held, hessian)[0]
     second = weighted @ torch.linalg.pinv(_inner(weighted, hessian, weighted))
     d_terms = -gradient[:, None] @ second + (v @ rho[..., None]).mT @ first
     psi = torch.cat([d_terms, pi_terms], 1).flatten(1) * problem.n

@@ -131,7 +131,7 @@ def build_menu(
             "covariates after a '|' in the formula."
         )
     profit = objective == "profit"
-    model = estimator.model_of(Subject.QUANTITY if costly or profit else Subject.MEAN)
+    model = estimator.averaging(Subject.QUANTITY if costly or profit else Subject.MEAN, by_row=True)
     problem, moved = model.problem, _lever(model.problem, term, alternative)
     numeric = not isinstance(moved, CombinationLever) and not is_programme(moved)
     if costly and numeric and objective is None:

@@ -52,7 +52,7 @@ class Policy(Tabular):
         """Each row's treatment in the column's own values; for a combination, a column each.
 
         A budget is met on the fitted rows. New rows face the same threshold, so what they spend
-        varies with their covariates.
+        varies with their covariates. An absorbed unit that the fit has not seen counts as average.
 
         Args:
             new_data: A table with the covariates. The default is the fitted rows.
@@ -67,7 +67,10 @@ class Policy(Tabular):
             return menu.decisions(self._choice, problem.data.index)
         if cost is not None and (isinstance(self._rule, TreeRule) or not self._charges):
             raise ValueError("This rule does not read costs. For other costs, learn a new one.")
-        rows, charges = covariate_rows(problem, new_data, offset), read_charges(menu, cost)
+        rows, charges = (
+            covariate_rows(problem, new_data, offset, "average"),
+            read_charges(menu, cost),
+        )
         if cost is None and not isinstance(self._rule, TreeRule):
             charges = self._charges
         costs = cost_table(found_in(charges, rows.data, new_data), rows.data, len(menu.values))

@@ -46,7 +46,7 @@ class RowEffect:
 
 def row_effect(estimator: Estimator, wanted: Wanted, term: str | None, user: str) -> RowEffect:
     target = as_target(wanted)
-    model = estimator.answering(target)
+    model = estimator.answering(target, by_row=True)
     problem, fitted = model.problem, context_of(model)
     if not problem.wiring.varying:
         raise ValueError("Every coefficient of this fit is constant. Add covariates after a '|'.")

@@ -1,5 +1,6 @@
 """Train the model as written, check it, and train a companion for whatever it would get wrong."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -12,6 +13,7 @@ from bayesdml.estimation.estimator import Estimator, Ready
 from bayesdml.estimation.training import Trainer
 from bayesdml.network import Network
 from bayesdml.specification import (
+    correlated,
     find_bends,
     mean_misfit,
     mean_problem,
@@ -49,22 +51,25 @@ def train_all(problem: Problem, trainer: Trainer) -> Estimator:
             f"family '{mean.problem.likelihood.family.name}', which assumes no shape."
         )
     ready = {subject: Ready(each) for subject, each in companions.items()}
-    return with_quantity(replace(written, companions=ready, notes=tuple(notes)))
+    return with_waiting(replace(written, companions=ready, notes=tuple(notes)))
 
 
-def with_quantity(estimator: Estimator) -> Estimator:
-    """With a companion for the quantity behind a transformed outcome, if it lacks one."""
-    if estimator.problem.data.quantity is None or Subject.QUANTITY in estimator.companions:
-        return estimator
-    pending = {Subject.QUANTITY: _OnFirstUse(estimator)}
-    return replace(estimator, companions={**estimator.companions, **pending})
+def with_waiting(estimator: Estimator) -> Estimator:
+    """With the companions that are trained on first use, where it lacks them."""
+    problem, waiting = estimator.problem, {}
+    if problem.data.quantity is not None:
+        waiting[Subject.QUANTITY] = _OnFirstUse(estimator, quantity_problem)
+    if problem.absorbed is not None:
+        waiting[Subject.UNITS] = _OnFirstUse(estimator, correlated)
+    return replace(estimator, companions={**waiting, **estimator.companions})
 
 
 @dataclass(frozen=True, eq=False)
 class _OnFirstUse:
-    """Most fits of a logged outcome are never asked about the quantity, so its model waits."""
+    """Most fits are never asked what this companion answers, so it waits."""
 
     written: Estimator
+    pose: Callable[[Problem], Problem]
 
     def __call__(self) -> Estimator:
         return self._estimator
@@ -75,7 +80,8 @@ class _OnFirstUse:
         with isolated(child_seed(written.settings.seed, Stream.TRAINING)):
             known = written.splits[0].law if written.known_treatment else None
             trainer = Trainer(written.settings, written.architecture, known, progress=False)
-            return _train_shaped(quantity_problem(written.problem), trainer)
+            trained = _train_shaped(self.pose(written.problem), trainer)
+        return with_waiting(trained) if self.pose is correlated else trained
 
 
 def _train_shaped(problem: Problem, trainer: Trainer) -> Estimator:

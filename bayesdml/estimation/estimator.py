@@ -6,13 +6,16 @@ from functools import cached_property
 
 from bayesdml._util.runtime import isolated
 from bayesdml._util.seeds import Stream, child_seed
+from bayesdml.absorption.predicted import PredictedEffects, of_counts, shrunk
 from bayesdml.core.problem import Problem
 from bayesdml.core.settings import Over, Settings, check_level, check_over
 from bayesdml.debias import Answer, Bootstrap, Debiased, Debiaser, answer
 from bayesdml.estimand import Estimand, State, Subject, Target
+from bayesdml.families.family import LOG_MEAN
 from bayesdml.inference import Posterior
 from bayesdml.network import Architecture
 from bayesdml.nuisance import Nuisances
+from bayesdml.specification import staggered
 
 # Where a subject has no model of its own, that of this one answers.
 _FALLBACK = {
@@ -56,9 +59,44 @@ class Estimator:
             return self.companions[subject]()
         return self if subject is Subject.THETA else self.model_of(_FALLBACK[subject])
 
-    def answering(self, target: Target) -> "Estimator":
+    def averaging(self, subject: Subject, by_row: bool = False) -> "Estimator":
+        """The model whose averages about a subject are right. With `by_row`, its rows' values too.
+
+        A unit's fitted effect is noisy, and follows its own outcomes. That cancels in an average
+        of a normal's or a Poisson's mean, and in nothing else.
+        """
+        model = self.model_of(subject)
+        if subject is not Subject.THETA and self.staggered:
+            raise ValueError(self.staggered)
+        if subject is Subject.THETA or model.problem.absorbed is None:
+            return model
+        cancels = model.problem.likelihood.family.name != "logit" and not by_row
+        if cancels and subject is not Subject.DISTRIBUTION:
+            return model
+        return self.model_of(Subject.UNITS).model_of(subject)
+
+    @cached_property
+    def staggered(self) -> str | None:
+        return staggered(self.problem)
+
+    @cached_property
+    def unit_effects(self) -> PredictedEffects | None:
+        """As predictions use them. None also where the index has no single intercept."""
+        problem, likelihood = self.problem, self.problem.likelihood
+        if problem.units is None or likelihood.terms[0] != "Intercept":
+            return None
+        linear = self.bootstrap.model.effects
+        if linear is None or linear.offset is not None:
+            at = [0] if linear is None else linear.at
+            network = self.posterior.network
+            linear = shrunk(problem.objective, problem.units, at, network, problem.inputs)
+        elif likelihood.family.name == "poisson":
+            linear = of_counts(linear, problem.rows.outcome)
+        return PredictedEffects(linear, likelihood.family.link == LOG_MEAN)
+
+    def answering(self, target: Target, by_row: bool = False) -> "Estimator":
         """The model that answers this target."""
-        first, *others = {self.model_of(subject) for subject in target.subjects}
+        first, *others = {self.averaging(subject, by_row) for subject in target.subjects}
         if others:
             about = " and ".join(sorted(subject.value for subject in target.subjects))
             raise ValueError(

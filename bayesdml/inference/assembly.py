@@ -6,7 +6,10 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
+from bayesdml.absorption import effect_positions
 from bayesdml.core.problem import Problem
+from bayesdml.core.training import objective_on
+from bayesdml.families.family import OUTCOME
 from bayesdml.inference.model import BayesianModel
 from bayesdml.inference.plausible import plausible
 from bayesdml.inference.subsample import Subsample
@@ -25,6 +28,8 @@ _HESSIAN_BUDGET = 1e9
 _CONFOUNDING_VARIANCE = 25.0
 # Rows on which the treatments' equations and the priors' units are estimated.
 _SAMPLE_ROWS = 25_000
+# Newton steps for an intercept, and the gain in log density at which they stop.
+_INTERCEPT_STEPS, _SETTLED = 40, 1e-2
 
 # A role of parameters, and a kind of block.
 _ScaleKey = tuple[str, str]
@@ -48,7 +53,8 @@ def build_model(problem: Problem, grown: Network) -> tuple[BayesianModel, Tensor
     """
     sample, varying = Subsample(problem, _SAMPLE_ROWS), bool(problem.wiring.varying)
     activations = sample.activations
-    here = expand(problem.objective.take(sample.rows), grown(activations.inputs), varying)
+    grown = _for_average_unit(problem, grown)
+    here = expand(objective_on(problem, sample.rows), grown(activations.inputs), varying)
     temperature = _temperature(problem, here)
     if not varying:
         model = BayesianModel(problem, plausible(problem, grown), temperature)
@@ -73,6 +79,25 @@ def build_model(problem: Problem, grown: Network) -> tuple[BayesianModel, Tensor
     network = _network(grown, members).recentred(problem.inputs, problem.weights)
     unseen = unseen_spread(problem, grown, row_variance * effect)
     return BayesianModel(problem, plausible(problem, network), temperature * effect), unseen
+
+
+def _for_average_unit(problem: Problem, network: Network) -> Network:
+    """Absorbed effects leave the intercepts open. They get the values that fit without them."""
+    if problem.absorbed is None:
+        return network
+    phi, at = network(problem.inputs), effect_positions(problem.likelihood)
+    weights = network.weights.clone()
+    for _ in range(_INTERCEPT_STEPS):
+        here = expand(problem.objective, phi, False)
+        step = -here.score.sum(0)[at] / here.curvature[0].diagonal()[at]
+        gain = -step @ here.score.sum(0)[at]
+        if problem.likelihood.family.link != OUTCOME:
+            step[0].clamp_(-1, 1)
+        phi[:, at] += step
+        weights[at] += step
+        if not gain > _SETTLED:
+            break
+    return replace(network, weights=weights)
 
 
 def _temperature(problem: Problem, here: Expansion) -> float:

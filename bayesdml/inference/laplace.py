@@ -39,7 +39,7 @@ class Laplace:
 
 def find_mode(model: BayesianModel) -> Laplace:
     """Newton's method on all rows. Each step also moves the log scales to their posterior means."""
-    network, free, temperature = model.network, model.free, model.temperature
+    network, free, temperature = model.network, model.free, model.divisor
     size = len(network.weights)
     point, best = model.initial_coordinates(), None
     for _ in range(_MAX_STEPS):
@@ -99,7 +99,8 @@ def find_mode(model: BayesianModel) -> Laplace:
 
 def needs_sandwich(problem: Problem) -> bool:
     data = problem.data
-    return problem.likelihood.quasi or data.weights is not None or data.cluster is not None
+    given = (data.weights, data.cluster, data.units)
+    return problem.likelihood.quasi or any(each is not None for each in given)
 
 
 def _gradient(value: Tensor, coordinates: Tensor) -> Tensor:
@@ -110,9 +111,10 @@ def _gradient(value: Tensor, coordinates: Tensor) -> Tensor:
 
 def _designs(model: BayesianModel) -> Iterator[tuple[slice, Design]]:
     problem = model.problem
-    for part in chunks(problem.n, min(len(model.network.weights), _CHUNK_WIDTH)):
+    width = max(min(len(model.network.weights), _CHUNK_WIDTH), model.network.n_parameters**2 // 50)
+    for part in chunks(problem.n, width):
         whole = part.stop - part.start == problem.n
-        yield part, model.design if whole else model.network.design(problem.inputs[:, part])
+        yield part, model.design if whole else model.design_of(part)
 
 
 def _expand(model: BayesianModel, weights: Tensor) -> tuple[Quadratic, Tensor | None]:
@@ -122,10 +124,11 @@ def _expand(model: BayesianModel, weights: Tensor) -> tuple[Quadratic, Tensor | 
     noise, cluster = torch.zeros_like(hessian), problem.cluster
     sums = None if cluster is None else weights.new_zeros(size, int(cluster.max()) + 1)
     for part, design in _designs(model):
-        here = expand(problem.objective.take(part), design.phi(weights), bool(model.network.units))
+        per_row = len(design.owner) > design.n_parameters
+        here = expand(problem.objective.take(part), design.phi(weights), per_row)
         loss += here.loss
         gradient += design.gradient(here.score)
-        hessian += here.hessian(design, problem.objective.n_terms, True, model.temperature)
+        hessian += here.hessian(design, problem.objective.n_terms, True, model.divisor)
         if sums is not None and cluster is not None:
             sums.index_add_(1, cluster[part], design.row_gradients(here.score))
         elif robust:

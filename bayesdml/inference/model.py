@@ -13,6 +13,7 @@ from torch import Tensor
 from torch.distributions import biject_to
 from torch.distributions.transforms import Transform, identity_transform
 
+from bayesdml.absorption import LinearEffects, linearise
 from bayesdml.core.problem import Problem
 from bayesdml.families import Rows
 from bayesdml.families.handlers import own_copy, unvalidated
@@ -55,6 +56,8 @@ class BayesianModel:
     Attributes:
         temperature: Divides the log-likelihood, where the family overstates what a row tells.
         stride: Only one row in so many is in "y". The others enter through `others`.
+        effects: Of any absorbed units, which are no sites: they follow the weights, from where
+            they are best at the network's.
     """
 
     problem: Problem
@@ -62,12 +65,23 @@ class BayesianModel:
     temperature: float = 1.0
     stride: int = 1
     others: Quadratic | None = None
+    effects: LinearEffects | None = None
+
+    def __post_init__(self) -> None:
+        if self.effects is None and self.problem.absorbed is not None:
+            effects = linearise(self.problem.absorbed, self.network, self.problem.inputs)
+            object.__setattr__(self, "effects", effects)
+
+    @property
+    def divisor(self) -> float:
+        """Of the rows' log-likelihood."""
+        return self.temperature * (1.0 if self.effects is None else self.effects.stretch)
 
     def __call__(self, observe: bool = True) -> Tensor:
         """Run the model on the training rows. With `observe=False`, "y" is drawn too."""
         weights = self.sample_weights()
         if self.others is not None:
-            pyro.factor("other rows", self.others.change(weights) / -self.temperature)
+            pyro.factor("other rows", self.others.change(weights) / -self.divisor)
         phi = self.design.phi(weights)
         # Outer plates leave a unit axis where the rows go.
         phi = phi.squeeze(-3) if phi.ndim > 2 else phi
@@ -83,6 +97,11 @@ class BayesianModel:
             for name, prior, natural in self._constants
         ]
         weights = torch.stack(torch.broadcast_tensors(*constants), -1)
+        if self.effects is not None and self.problem.likelihood.globals:
+            # Integrating over a normal equation's effects leaves its scale once for each.
+            log_scales = weights[..., len(self.problem.likelihood.terms) :].sum(-1)
+            count = self.effects.units.count - len(self.effects.units.sizes)
+            pyro.factor("absorbed effects", count * log_scales / self.divisor)
         if len(network.weights) == size:
             return weights
         spread = network.variance[size:].sqrt()
@@ -96,7 +115,11 @@ class BayesianModel:
 
     @cached_property
     def design(self) -> Design:
-        return self.network.design(self.problem.inputs[:, :: self.stride])
+        return self.design_of(slice(0, None, self.stride))
+
+    def design_of(self, rows: slice | Tensor) -> Design:
+        plain = self.network.design(self.problem.inputs[:, rows])
+        return plain if self.effects is None else self.effects.design(plain, rows)
 
     @cached_property
     def _rows(self) -> Rows:
@@ -104,7 +127,7 @@ class BayesianModel:
 
     @cached_property
     def _row_scale(self) -> Tensor:
-        scale = self.problem.weights[:: self.stride] / self.temperature
+        scale = self.problem.weights[:: self.stride] / self.divisor
         return scale.clamp(min=torch.finfo(scale.dtype).tiny)
 
     @cached_property

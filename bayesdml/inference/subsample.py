@@ -3,10 +3,12 @@
 from dataclasses import dataclass
 from functools import cached_property
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from bayesdml.core.problem import Problem
+from bayesdml.core.training import some_rows
 from bayesdml.network import Activations
 
 _GOLDEN_RATIO = (1 + 5**0.5) / 2
@@ -22,6 +24,9 @@ class Subsample:
     @cached_property
     def rows(self) -> Tensor:
         n = self.problem.n
+        if self.problem.absorbed is not None:
+            rows = some_rows(self.problem, np.arange(n), self.most, np.random.default_rng(0))
+            return torch.tensor(rows, device=self.problem.device)
         steps = torch.arange(min(n, self.most), device=self.problem.device)
         return (
             steps if n <= self.most else ((steps.double() * _GOLDEN_RATIO) % 1 * n).long().unique()

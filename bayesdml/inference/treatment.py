@@ -7,19 +7,17 @@ Puelz (2018), with a multiple of its own for each kind of unit.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
-from bayesdml import families
-from bayesdml.core.problem import Problem
-from bayesdml.families import Rows
+from bayesdml.core.training import grow_treatment, net_of_units
 from bayesdml.inference.diffuse import MAX_ROWS, diffuse_means
 from bayesdml.inference.scales import settle_scales
 from bayesdml.inference.subsample import Subsample
 from bayesdml.inference.wide import Block
-from bayesdml.network import Activations, Network, Unit, input_unit, train
+from bayesdml.network import Network, Unit, input_unit
 from bayesdml.network.factorise import cholesky
 
 # Each treatment's equation costs a grown network.
@@ -101,22 +99,8 @@ def treatment_equations(sample: Subsample, allowed: tuple[int, ...]) -> list[Equ
     for t in columns.T[columns.amax(0) > columns.amin(0)][:_MAX_EQUATIONS]:
         t = (t - weights @ t / weights.sum()) / t.std()
         network = grow_treatment(problem, sample.rows, t, sample.activations, allowed)
+        if problem.absorbed is not None:
+            mean = network(sample.activations.inputs)[:, 0]
+            t = mean + net_of_units(problem, t - mean, sample.rows)
         equations.append(Equation(sample, allowed, t, network))
     return equations
-
-
-def grow_treatment(
-    problem: Problem,
-    rows: slice | Tensor,
-    t: Tensor,
-    activations: Activations,
-    allowed: tuple[int, ...],
-) -> Network:
-    """A network for the mean of one treatment column, grown by least squares."""
-    data = Rows(t, t.new_zeros(len(t), 0))
-    likelihood = families.bind(
-        families.resolve("normal"), data, outcome="treatment", terms=[], fixed={"scale": 1.0}
-    )
-    objective = replace(problem.objective.take(rows), likelihood=likelihood, rows=data)
-    wiring = replace(problem.wiring, allowed=(allowed,), fixed={})
-    return train(objective, activations, wiring)[0]

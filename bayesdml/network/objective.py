@@ -1,5 +1,6 @@
 """What a network is trained on, and the quadratic model of it that each step uses."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Protocol, Self
@@ -127,8 +128,17 @@ class Expansion:
             yield self.score[:, :, None] * self.score[:, None] / dispersion
 
 
+class Profiled(ABC):
+    """An objective whose rows are tied by further parameters, which it eliminates itself."""
+
+    @abstractmethod
+    def expand(self, phi: Tensor, per_row: bool) -> Expansion: ...
+
+
 def expand(objective: Objective, phi: Tensor, per_row: bool) -> Expansion:
     """The objective's derivatives at φ (n, P)."""
+    if isinstance(objective, Profiled):
+        return objective.expand(phi, per_row)
     if per_row:
         loss, score, curvature = objective.derivatives(phi)
         return Expansion(float(loss.sum()), score, curvature)

@@ -1,7 +1,7 @@
 """Cross-fitting: θ, the treatment's law and Λ for each row, from learners that never saw it."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -9,11 +9,14 @@ import torch
 from torch import Tensor
 
 from bayesdml._util.runtime import chunks
+from bayesdml.absorption import AbsorbedLoss
 from bayesdml.core.assignment import learning_objective
 from bayesdml.core.problem import Problem
-from bayesdml.core.training import training_rows
-from bayesdml.network import Activations, Group, expand, train
+from bayesdml.core.training import constant_fit, training_rows
+from bayesdml.network import Design, Group, expand
 from bayesdml.network.factorise import cholesky
+from bayesdml.nuisance import within
+from bayesdml.nuisance.balancing import Balancer
 from bayesdml.nuisance.censoring import learn_follow_up
 from bayesdml.nuisance.constants import invert_information, profiled_information
 from bayesdml.nuisance.curvature import Curvature, expected_hessians, regularise
@@ -53,6 +56,8 @@ class CrossFitting:
         torch.default_generator.manual_seed(seed)
         labels, folds = self._deal(rng)
         found = self._predict(folds, advance)
+        if problem.absorbed is not None:
+            return self._within_units(problem.absorbed, labels, folds, found, seed, rng)
         loss, hessian, mean_hessian = _loss_and_hessians(problem, found.phi)
         score = row_scores(problem, found.phi)
         follow_up = learn_follow_up(problem)
@@ -71,6 +76,44 @@ class CrossFitting:
             shared = shared_error(problem, score, hessian, curvature, found.grown, cluster, rng)
         return Nuisances(
             labels, found.phi, score, found.law, curvature, inverse, gain, remainder, shared
+        )
+
+    def _within_units(
+        self,
+        absorbed: AbsorbedLoss,
+        labels: Tensor,
+        folds: Sequence[Fold],
+        found: _OutOfFold,
+        seed: int,
+        rng: np.random.Generator,
+    ) -> Nuisances:
+        """The effects are fitted to all rows, given the out-of-fold θ."""
+        problem, solution = self.problem, absorbed.solve(found.phi)
+        loss, hessian, mean_hessian = _loss_and_hessians(problem, solution.phi)
+        typical = within.typical_phi(problem, found.phi, solution, found.law)
+        curvature = within.pooled_curvature(problem, typical, solution, found.law, seed)
+        information = profiled_information(problem, curvature, hessian, mean_hessian)
+        rival = absorbed.solve(constant_fit(problem, folds[0].theta_rows).expand(problem.n, -1))
+        gain = problem.likelihood.loss(rival.phi, problem.rows) - loss
+        score, shared = row_scores(problem, solution.phi), None
+        if not self._derived:
+            cluster = problem.cluster
+            shared = shared_error(problem, score, hessian, curvature, found.grown, cluster, rng)
+        law = within.on_observed_values(problem, found.law)
+        return Nuisances(
+            *(
+                labels,
+                solution.phi,
+                score,
+                law,
+                curvature,
+                invert_information(problem, information),
+            ),
+            gain,
+            shared=shared,
+            balancer=Balancer(
+                problem, found.phi, solution, typical, within.treatment_means(problem, law)
+            ),
         )
 
     @property
@@ -124,12 +167,24 @@ class CrossFitting:
 def constant_nuisances(problem: Problem, estimate: Tensor) -> Nuisances:
     """With every parameter constant, (P,), nothing can overfit, and ψ is the sandwich's."""
     free, phi = problem.wiring.constant, estimate.expand(problem.n, -1)
+    zeros = torch.zeros_like(problem.weights)
+    if problem.absorbed is not None:
+        found = problem.absorbed.solve(phi)
+        size = len(estimate)
+        design = Design(
+            phi.new_ones(()).expand(size, problem.n), torch.arange(size).to(zeros.long()), size
+        )
+        information = found.hessian(design, len(problem.likelihood.terms), False, 1.0)
+        inverse = invert_information(problem, information[free][:, free] / problem.n)
+        score, balancer = row_scores(problem, found.phi), Balancer(problem, phi, found)
+        return Nuisances(
+            zeros.long(), found.phi, score, None, None, inverse, zeros, balancer=balancer
+        )
     information = phi.new_zeros(len(estimate), len(estimate))
     for part in chunks(problem.n, len(estimate) ** 2 // 4):
         hessian = problem.likelihood.derivatives(phi[part], problem.rows.take(part))[2]
         information += (hessian * problem.weights[part, None, None]).sum(0)
     inverse = invert_information(problem, information[free][:, free] / problem.n)
-    zeros = torch.zeros_like(problem.weights)
     return Nuisances(zeros.long(), phi, row_scores(problem, phi), None, None, inverse, zeros)
 
 
@@ -138,13 +193,11 @@ def _constant_loss(problem: Problem, folds: Sequence[Fold]) -> Tensor:
 
     The first fold's fit is moved to each other's by a Newton step.
     """
-    rows = folds[0].theta_rows
-    flat = replace(problem.wiring, allowed=((),) * len(problem.wiring.allowed))
-    rival, _ = train(problem.objective.take(rows), Activations(problem.inputs[:0, rows]), flat)
-    free, phi = problem.wiring.constant + problem.wiring.varying, rival.weights.repeat(problem.n, 1)
+    rival = constant_fit(problem, folds[0].theta_rows)
+    free, phi = problem.wiring.constant + problem.wiring.varying, rival.repeat(problem.n, 1)
     for fold in folds[1:]:
         used = fold.theta_rows
-        here = expand(problem.objective.take(used), rival.weights.expand(len(used), -1), False)
+        here = expand(problem.objective.take(used), rival.expand(len(used), -1), False)
         root = cholesky(here.curvature[0, free][:, free])
         step = torch.cholesky_solve(here.score.sum(0)[free, None], root)[:, 0]
         phi[fold.held[:, None], free] -= step

@@ -7,8 +7,9 @@ from typing import Protocol, TypeVar
 import torch
 from torch import Tensor
 
+from bayesdml.absorption import AbsorbedLoss
 from bayesdml.core.problem import Problem
-from bayesdml.core.training import fit_network
+from bayesdml.core.training import fit_network, objective_on
 from bayesdml.network import Architecture, Group, Network
 from bayesdml.nuisance.folds import Fold
 from bayesdml.nuisance.law import TreatmentLaw
@@ -69,9 +70,10 @@ class NetworkTheta:
                 torch.minimum(2 * high - low, highest[p]),
             )
             if fence[0] > lowest[p] or fence[1] < highest[p]:
-                fenced = phi.clone()
+                whole, fenced = objective_on(self.problem, rows), phi.clone()
+                effects = whole.solve(phi).phi - phi if isinstance(whole, AbsorbedLoss) else 0.0
                 fenced[:, p].clamp_(*fence)
-                gain = objective.loss(fenced) - objective.loss(phi)
+                gain = objective.loss(fenced + effects) - objective.loss(phi + effects)
                 if gain.sum() < _TAIL_Z * gain.norm():
                     lowest[p], highest[p] = fence
         return lowest, highest

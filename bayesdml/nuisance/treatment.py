@@ -1,7 +1,8 @@
 """Learn the law of T given X on one fold's training rows.
 
 Discrete columns get a chain of logits; each other column a mean, given the discrete ones, and a
-variance. The models undersmooth on purpose, by the units in `kept.py`.
+variance. The models undersmooth on purpose, by the units in `kept.py`. With absorbed effects, every
+column gets a mean given its covariates and its units, and a variance given its covariates.
 """
 
 from collections.abc import Sequence
@@ -13,6 +14,7 @@ from torch import Tensor
 from bayesdml import families
 from bayesdml.core.assignment import learning_objective
 from bayesdml.core.problem import Problem
+from bayesdml.core.training import absorbing, net_of_units
 from bayesdml.families import Rows
 from bayesdml.network import (
     Activations,
@@ -62,6 +64,9 @@ class NetworkLaw:
         self.objective = learning_objective(problem)
         self.t = problem.rows.t.flatten(1)
         self.discrete, cell = discrete_columns(problem.data, _FEW_VALUES if curved else 2)
+        if problem.absorbed is not None:
+            # Only least squares removes the units' effects from a discrete treatment.
+            self.discrete, cell = [], 0 * cell
         self.cell = torch.tensor(cell, device=problem.device)
         members = [(self.cell == c).nonzero()[0, 0] for c in range(cell.max() + 1)]
         self.levels = self.t[torch.stack(members)]
@@ -97,7 +102,7 @@ class NetworkLaw:
             trained = design @ mean(activations.inputs)[:, :cells].T
             fitted = trained.gather(0, cell[None])[0]
             centres[:, :, j] = (design @ mean(at)[:, :cells].T).clamp(*fitted.aminmax())
-            squares = (values - fitted).square()
+            squares = net_of_units(self.problem, values - fitted, used).square()
             typical = squares.mean().clamp(min=1e-12 * float(self.t[:, j].var()))
             scale[:, j] = typical.sqrt()
             if len(self.continuous) <= _MAX_VARIANCE_MODELS:
@@ -112,6 +117,10 @@ class NetworkLaw:
         centres = torch.cat([each.centres for each in predictions], 1)[:, order]
         chances = torch.cat([each.chances for each in predictions], 1)[:, order]
         scale = torch.cat([each.scale for each in predictions])[order]
+        if (absorbed := self.problem.absorbed) is not None:
+            centres = (
+                self.t - absorbed.units.within(self.t - centres[0], self.problem.weights)[None]
+            )
         own = centres[self.cell, torch.arange(len(self.cell))]
         residuals = torch.where(scale > 0, (self.t - own) / scale, 0.0)
         weights = self.problem.weights
@@ -144,10 +153,12 @@ class NetworkLaw:
             families.resolve(family), rows, outcome="treatment", terms=terms, fixed=fixed
         )
         objective = replace(self.objective.take(used), likelihood=likelihood, rows=rows)
+        # A variance is pooled over the units, as θ is.
+        whole = absorbing(self.problem, objective, used) if family == "normal" else objective
         curved, heavy = self.covariates.curved, self.covariates.heavy
         wiring = Wiring((tuple(range(len(curved))),) * len(likelihood.names), curved, heavy)
         information = len(y) * (float(y.var(correction=0)) if family == "logit" else 1.0)
         given = [replace(g, least_variance=g.least_variance * information) for g in given]
-        return train(
-            objective, activations, wiring, {0: given} if given else None, family != "gamma"
-        )[0]
+        return train(whole, activations, wiring, {0: given} if given else None, family != "gamma")[
+            0
+        ]

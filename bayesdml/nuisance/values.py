@@ -7,6 +7,7 @@ from torch import Tensor
 
 from bayesdml._util.runtime import chunks
 from bayesdml.core.problem import Problem
+from bayesdml.nuisance.balancing import Balancer
 from bayesdml.nuisance.curvature import Curvature
 from bayesdml.nuisance.law import TreatmentLaw
 from bayesdml.nuisance.remainder import Remainder
@@ -26,6 +27,7 @@ class Nuisances:
         loss_gain: How much lower each row's held-out loss is than under a constant θ, (n,).
         remainder: None where the likelihood gives no information to expand.
         shared: None where nothing suggests confounding that both learners miss.
+        balancer: Where units' effects are removed. `phi` then holds them.
     """
 
     fold: Tensor
@@ -37,6 +39,7 @@ class Nuisances:
     loss_gain: Tensor
     remainder: Remainder | None = None
     shared: SharedError | None = None
+    balancer: Balancer | None = None
 
 
 @torch.no_grad()

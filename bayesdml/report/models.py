@@ -76,13 +76,15 @@ class Table(Tabular):
     def _facts(self, section: Section) -> dict[str, str]:
         problem, data = section.estimator.problem, section.estimator.problem.data
         factors = [name for name in data.sources if len(source_covariate(data, name).levels) > 2]
+        factors = list(dict.fromkeys([*(each.name for each in data.encoder.absorbed), *factors]))
+        clusters = (each for each in (data.cluster, data.second_cluster) if each is not None)
         return {
             "Outcome": self._labels.get(data.outcome, data.outcome),
             "Family": problem.likelihood.family.name,
             "Covariates": f"{len(data.sources):,}" if data.sources else "",
             "Effects by": ", ".join(self._labels.get(name, name) for name in factors),
             "Weights": "" if data.weights is None else "yes",
-            "Clusters": "" if data.cluster is None else f"{data.cluster.max() + 1:,}",
+            "Clusters": " × ".join(f"{each.max() + 1:,}" for each in clusters),
             "N": f"{problem.n:,}",
         }
 

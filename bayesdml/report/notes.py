@@ -50,6 +50,10 @@ def fit_warnings(estimator: Estimator) -> list[Note]:
         separation = estimator.debiaser.separation
     data, posterior = estimator.problem.data, estimator.posterior
     found = [Note(Gravity.DOUBTFUL, separation.description)] if separation else []
+    if estimator.staggered:
+        found.append(
+            Note(Gravity.DOUBTFUL, f"The slope is no average effect. {estimator.staggered}")
+        )
     if not posterior.converged:
         found.append(Note(Gravity.DOUBTFUL, posterior.note))
     found += [Note(Gravity.MODEL, text) for text in estimator.notes]
@@ -101,6 +105,7 @@ def about_method(estimator: Estimator) -> list[str]:
         f"the {kind} '{likelihood.family.name}'": likelihood.quasi,
         "the sampling weights": data.weights is not None,
         "the clusters": data.cluster is not None,
+        "the absorbed effects": data.units is not None,
     }
     notes = []
     if estimator.posterior.calibrated:
@@ -109,7 +114,9 @@ def about_method(estimator: Estimator) -> list[str]:
             f"The posterior's width is calibrated for {which}: its draws are rescaled to the "
             "sandwich covariance."
         )
-    if data.cluster is not None:
+    if estimator.problem.absorbed is not None:
+        notes.append("The intercept is that of an average unit, and its interval means little.")
+    elif data.cluster is not None:
         notes.append(
             "The model has no cluster effects, and its likelihood treats rows as independent. "
             f"The {data.cluster.max() + 1:,} clusters enter the plain posterior only through that "

@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 
 from bayesdml.core.problem import Problem
-from bayesdml.core.training import fit_network
+from bayesdml.core.training import fit_network, objective_on, some_rows
 from bayesdml.families import Curve, Loss
 from bayesdml.families.curves import curve_terms
-from bayesdml.network import Network
+from bayesdml.network import Network, expand
 from bayesdml.specification.choice import Chooser
 from bayesdml.specification.scores import Scores
 from bayesdml.specification.shapes import Axis, Shape
@@ -99,7 +99,11 @@ def _candidates(problem: Problem) -> list[int]:
 
 def _affordable(problem: Problem, network: Network, rows: Tensor) -> Tensor:
     cells = len(rows) * len(network.weights) * problem.likelihood.model.layout.index_count
-    return rows[:: -(-cells // _MAX_CELLS)]
+    stride = -(-cells // _MAX_CELLS)
+    if problem.absorbed is None:
+        return rows[::stride]
+    rng = np.random.default_rng(0)
+    return rows.new_tensor(some_rows(problem, rows.cpu().numpy(), len(rows) // stride, rng))
 
 
 def _strata(problem: Problem, rows: Tensor, column: int) -> Tensor | None:
@@ -210,7 +214,7 @@ def _gain(
 ) -> float:
     """The rival's log-likelihood less the problem's, with each hidden unit charged as by AIC."""
     inputs = problem.inputs[:, rows]
-    loss, score, hessian = problem.objective.take(rows).derivatives(network(inputs))
-    dispersion = score[:, 0].square().sum() / hessian[:, 0, 0].sum().abs()
-    gain = (loss.sum() - rival.objective.take(rows).loss(other(inputs)).sum()) / dispersion
-    return float(gain) + 2 * (len(network.units) - len(other.units))
+    here = expand(objective_on(problem, rows), network(inputs), False)
+    there = expand(objective_on(rival, rows), other(inputs), False)
+    gain = (here.loss - there.loss) / here.dispersion([0])
+    return gain + 2 * (len(network.units) - len(other.units))

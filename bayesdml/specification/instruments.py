@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from bayesdml.core.problem import Problem
+from bayesdml.core.training import grow_treatment, net_of_units
 from bayesdml.families.two_equations import StageLikelihood
-from bayesdml.inference.treatment import grow_treatment
 from bayesdml.network import Activations
 
 # Half as much again as the F from which an instrument is strong, since this one is in sample.
@@ -37,7 +37,7 @@ def _rough_f(problem: Problem, rows: Tensor) -> float:
     """The least-squares F of the weakest combination of first stages (Cragg and Donald 1993)."""
     data, stage = problem.data, problem.rows.stage
     assert stage is not None
-    part = slice(0, None, -(-problem.n // len(rows)))
+    part = rows if problem.absorbed else slice(0, None, -(-problem.n // len(rows)))
     activations, allowed = (
         Activations(problem.inputs[:, part]),
         max(problem.wiring.allowed, key=len),
@@ -46,7 +46,7 @@ def _rough_f(problem: Problem, rows: Tensor) -> float:
     def residual(column: Tensor) -> Tensor:
         column = (column - column.mean()) / column.std().clamp(min=1e-150)
         network = grow_treatment(problem, part, column, activations, allowed)
-        return column - network(activations.inputs)[:, 0]
+        return net_of_units(problem, column - network(activations.inputs)[:, 0], part)
 
     if data.available is None:
         net = torch.stack([residual(column) for column in stage[part].T], 1)
@@ -59,4 +59,5 @@ def _rough_f(problem: Problem, rows: Tensor) -> float:
     whole, short = (t - w @ (torch.linalg.pinv(w) @ t) for w in (net[:, count:], controls))
     ratio = torch.linalg.pinv(whole.T @ whole) @ (short.T @ short - whole.T @ whole)
     rows_behind = len(net) * problem.n / len(stage[part])
+    rows_behind -= problem.absorbed.units.count if problem.absorbed else 0
     return float(torch.linalg.eigvals(ratio).real.min()) * rows_behind / (size - count + 1)

@@ -76,7 +76,9 @@ def quantity_problem(problem: Problem) -> Problem:
     """
     data = quantity_data(problem.data)
     logged = data.quantity is not None and data.quantity.kind == "log"
-    family = "normal" if not logged else "gamma" if data.y.min() > 0 else "poisson"
+    # Only a Poisson's absorbed effects can be removed exactly.
+    positive = data.y.min() > 0 and problem.absorbed is None
+    family = "normal" if not logged else "gamma" if positive else "poisson"
     return _pose_like(problem, data, family)
 
 

@@ -1,13 +1,17 @@
 """Score tests for adding functions of a treatment to the index, given a fitted network."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
 from scipy import linalg, stats
 from torch import Tensor
 
+from bayesdml.absorption import AbsorbedLoss, Units
 from bayesdml.core.problem import Problem
+from bayesdml.core.training import objective_on
 from bayesdml.network import Network
 
 
@@ -54,8 +58,10 @@ class Scores:
         strata: Tensor | None = None,
     ) -> None:
         design, share = network.design(problem.inputs[:, rows]), problem.weights[rows]
+        phi, objective = design.phi(network.weights), objective_on(problem, rows)
+        found = objective.solve(phi) if isinstance(objective, AbsorbedLoss) else None
         gradient, hessian, jacobian = problem.likelihood.index_derivatives(
-            design.phi(network.weights), problem.rows.take(rows)
+            phi if found is None else found.phi, problem.rows.take(rows)
         )
         left_out = torch.isin(design.owner, design.owner.new_tensor(without))
         fixed = torch.isin(design.owner, design.owner.new_tensor(list(problem.wiring.fixed)))
@@ -65,6 +71,13 @@ class Scores:
         effects = jacobian[..., owner] * design.features.T[:, None]
         gradient, hessian = gradient * share[:, None], hessian * share[:, None, None]
         dispersion = _dispersion(gradient, hessian, strata)
+        self._within: Callable[[np.ndarray], np.ndarray] = np.asarray
+        if found is not None:
+            hessian = found.coupling[..., :1]
+            dispersion = _dispersion(gradient, hessian, strata) / found.residual_share
+            self._within = partial(_within, found.system.units, hessian[:, 0, 0])
+            effects = effects.new_tensor(self._within(effects.cpu().numpy()))
+            fixed[0] = True
         dropped = effects[..., left_out] @ network.weights[left_out]
         gradient = gradient - (hessian @ dropped[..., None])[..., 0]
 
@@ -87,7 +100,7 @@ class Scores:
 
     def add(self, columns: np.ndarray) -> Added:
         """`columns` is (n, J, K): one for the first index, or one for each alternative's."""
-        count = columns.shape[1]
+        count, columns = columns.shape[1], self._within(columns)
         cross = _flat(columns).T @ _flat(self._bent[:, :count])
         gram = _flat(columns).T @ _flat(self._hessian[:, :count, :count] @ columns)
         pull = _flat(columns).T @ self._gradient[:, :count].ravel()
@@ -95,7 +108,7 @@ class Scores:
 
     def p_value(self, columns: np.ndarray) -> float:
         """Of the score test that holds under unequal variances, weights and clusters."""
-        count = columns.shape[1]
+        count, columns = columns.shape[1], self._within(columns)
         cross = _flat(columns).T @ _flat(self._bent[:, :count])
         net = -self._effects @ (self._covariance @ cross.T)
         net[:, :count] += columns
@@ -106,6 +119,13 @@ class Scores:
             parts = sums
         pull = self.add(columns).pull
         return float(stats.chi2.sf(pull @ _inverse(parts.T @ parts) @ pull, max(len(pull), 1)))
+
+
+def _within(units: Units, weights: Tensor, columns: np.ndarray) -> np.ndarray:
+    """Columns (n, 1, K), less what the absorbed effects can imitate."""
+    if not columns.size:
+        return columns
+    return units.within(weights.new_tensor(columns[:, 0]), weights).cpu().numpy()[:, None]
 
 
 def _dispersion(gradient: Tensor, hessian: Tensor, strata: Tensor | None) -> Tensor:

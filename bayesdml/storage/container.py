@@ -12,7 +12,7 @@ from safetensors.numpy import save
 from bayesdml.storage.files import replace_file
 from bayesdml.storage.tree import Document
 
-FORMAT, VERSION = "bayesdml", 2
+FORMAT, VERSION = "bayesdml", 3
 
 
 def write(path: Path, document: Document) -> None:

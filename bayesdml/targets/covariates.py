@@ -18,7 +18,7 @@ def covariate(data: Dataset, name: str) -> pd.Series:
         raise TypeError(
             f"Name a covariate of the fit, or pass targets.bins of one; got {type(name).__name__}."
         )
-    if name in data.sources:
+    if name in data.sources or _is_absorbed(data, name):
         return data.columns[name]
     if name in data.covariates:
         return pd.Series(data.x[:, data.covariates.index(name)], data.index, name=name)
@@ -31,6 +31,10 @@ def covariate(data: Dataset, name: str) -> pd.Series:
     if name in data.columns or name in data.terms or name == data.outcome:
         raise ValueError(f"{name!r} is not a covariate. {why}: {listed(data.sources, 30)}.")
     raise ValueError(f"{unknown_column(name, list(data.sources))} {why}.")
+
+
+def _is_absorbed(data: Dataset, name: str) -> bool:
+    return bool(data.covariates) and any(name in each.labels for each in data.encoder.absorbed)
 
 
 def numeric_covariate(data: Dataset, name: str) -> np.ndarray:
@@ -46,7 +50,7 @@ def is_numeric(column: pd.Series) -> bool:
 
 def require_determined(data: Dataset, name: str, values: np.ndarray) -> None:
     """Refuse values (n,) finer than the formula's use of their column, as with I(age > 40)."""
-    if name in data.covariates:
+    if name in data.covariates or _is_absorbed(data, name):
         return
     used = list(data.sources[name])
     seen = pd.util.hash_pandas_object(pd.DataFrame(data.x[:, used]), index=False).to_numpy()

@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 
 from bayesdml._util.runtime import isolated
 from bayesdml._util.seeds import Stream, child_seed
-from bayesdml.analysis.draws import at_most
+from bayesdml.analysis.draws import as_fitted, at_most
 from bayesdml.analysis.idata import posterior_outcomes, prior_draws
 from bayesdml.analysis.replication import censoring_times
 from bayesdml.core.problem import Problem
@@ -31,7 +31,7 @@ def predictive(estimator: Estimator, prior: bool, ax: Axes | None) -> Axes:
         if likelihood.quasi or (likelihood.centre == "probability" and not prior):
             return _means(canvas.axes(ax), estimator, problem)
         if prior:
-            outcomes = prior_draws(estimator.posterior.model(problem), _DATA_SETS)[1]
+            outcomes = prior_draws(estimator, problem, _DATA_SETS)[1]
         else:
             outcomes = posterior_outcomes(estimator, problem, at_most(estimator, _DATA_SETS))
     if data.censored is not None:
@@ -79,8 +79,13 @@ def _edges(y: np.ndarray, outcomes: np.ndarray) -> np.ndarray:
 
 def _means(ax: Axes, estimator: Estimator, problem: Problem) -> Axes:
     """For a quasi-likelihood, which claims only the mean, and a 0/1 outcome, which has no more."""
-    phi = estimator.posterior.network(problem.inputs)
-    fitted, y = problem.likelihood.mean(phi, problem.rows).cpu().numpy(), problem.data.y
+    mean_weights, y = estimator.posterior.network.weights[None], problem.data.y
+    (fitted,) = as_fitted(
+        estimator,
+        problem,
+        mean_weights,
+        lambda phi, part: problem.likelihood.mean(phi, problem.rows.take(part)),
+    )
     groups = np.array_split(fitted.argsort(), np.clip(problem.n // 50, 1, 15))
     x, mean, se = np.transpose(
         [(fitted[g].mean(), y[g].mean(), (y - fitted)[g].std() / len(g) ** 0.5) for g in groups]

@@ -5,13 +5,16 @@ from datetime import tzinfo
 from typing import Any, TypeAlias
 
 import numpy as np
+import pandas as pd
 
 from bayesdml._util.wording import listed
 from bayesdml.data.encoder import Encoder, Schema
 from bayesdml.data.expressions import Expression, free_names, is_built_in
 from bayesdml.data.factors import Factor
 from bayesdml.data.terms import Encoding, Feature
+from bayesdml.data.units import UnitSet
 from bayesdml.data.zones import zone_name
+from bayesdml.storage.schema.values import pack_values, unpack_values
 from bayesdml.storage.tree import Tree
 
 Functions: TypeAlias = Mapping[str, Callable[..., Any]]
@@ -27,6 +30,13 @@ def pack_encoder(encoder: Encoder) -> Tree:
         "roles": dict(encoder.roles),
         "alternatives": list(encoder.alternatives),
         "order": list(encoder.order),
+        "absorbed": [
+            {
+                "labels": [(name, pack_values(pd.Index(own))) for name, own in each.labels.items()],
+                "controls": list(each.controls.items()),
+            }
+            for each in encoder.absorbed
+        ],
     }
 
 
@@ -40,6 +50,13 @@ def unpack_encoder(meta: Tree, functions: Functions) -> Encoder:
         roles=dict(meta["roles"]),
         alternatives=tuple(meta["alternatives"]),
         order=tuple(meta["order"]),
+        absorbed=tuple(
+            UnitSet(
+                {name: unpack_values(own).to_numpy() for name, own in each["labels"]},
+                dict(each["controls"]),
+            )
+            for each in meta.get("absorbed", ())
+        ),
     )
 
 

@@ -10,8 +10,9 @@ from bayesdml.core.problem import Problem
 from bayesdml.core.settings import Settings
 from bayesdml.data import Dataset
 from bayesdml.estimand import Subject
-from bayesdml.estimation import Estimator, Ready, with_quantity
+from bayesdml.estimation import Estimator, Ready, with_waiting
 from bayesdml.network import Network
+from bayesdml.specification.correlated import data_with
 from bayesdml.specification.means import mean_data, quantity_data
 from bayesdml.storage.schema.dataset import pack_dataset, unpack_dataset
 from bayesdml.storage.schema.encoder import Functions
@@ -22,7 +23,12 @@ from bayesdml.storage.schema.posterior import pack_posterior, unpack_posterior
 from bayesdml.storage.schema.problem import pack_problem, unpack_problem
 from bayesdml.storage.tree import Tree
 
-_SUBJECTS = {"curved": Subject.DISTRIBUTION, "mean": Subject.MEAN, "quantity": Subject.QUANTITY}
+_SUBJECTS = {
+    "curved": Subject.DISTRIBUTION,
+    "mean": Subject.MEAN,
+    "quantity": Subject.QUANTITY,
+    "correlated": Subject.UNITS,
+}
 _PROBE_ROWS = 200
 # Loose enough for another processor's rounding.
 _TOLERANCE = 1e-7
@@ -73,12 +79,15 @@ def unpack_estimator(saved: Tree, given: Given, functions: Functions) -> Estimat
     companions = {}
     for key, part in saved["companions"].items():
         subject, data, own = _SUBJECTS[key], written.problem.data, given
-        if subject is not Subject.DISTRIBUTION:
+        if subject is Subject.UNITS:
+            data = data_with(data, [dict(each) for each in part["controls"]])
+        elif subject is not Subject.DISTRIBUTION:
             # Its family is a built-in one, whatever the user's is.
             derive = mean_data if subject is Subject.MEAN else quantity_data
             data, own = derive(data), replace(given, family=None, loss=None)
-        companions[subject] = Ready(model(part, data, own))
-    return with_quantity(replace(written, companions=companions, notes=tuple(saved["notes"])))
+        found = model(part, data, own)
+        companions[subject] = Ready(with_waiting(found) if subject is Subject.UNITS else found)
+    return with_waiting(replace(written, companions=companions, notes=tuple(saved["notes"])))
 
 
 def _companion(estimator: Estimator, subject: Subject) -> Estimator | None:
@@ -92,6 +101,9 @@ def _companion(estimator: Estimator, subject: Subject) -> Estimator | None:
 def _pack_model(estimator: Estimator) -> Tree:
     return {
         "problem": pack_problem(estimator.problem),
+        "controls": [
+            list(each.controls.items()) for each in estimator.problem.data.encoder.absorbed
+        ],
         "posterior": pack_posterior(estimator.posterior),
         "splits": [pack_nuisances(split) for split in estimator.splits],
         "fingerprint": _fingerprint(estimator.problem, estimator.posterior.network),

@@ -4,20 +4,25 @@ from torch import Tensor
 
 from bayesdml.core.problem import Problem
 from bayesdml.nuisance import Nuisances, TreatmentLaw, constant_nuisances
+from bayesdml.nuisance.balancing import Balancer
 from bayesdml.nuisance.curvature import Curvature
 from bayesdml.nuisance.remainder import Remainder
 from bayesdml.nuisance.shared import SharedError
 from bayesdml.nuisance.values import row_scores
+from bayesdml.nuisance.within import treatment_means
 from bayesdml.storage.tree import Tree, tensor
 
 
 def pack_nuisances(split: Nuisances) -> Tree:
     law, curvature, remainder, shared = split.law, split.curvature, split.remainder, split.shared
+    balancer = split.balancer
+    phi = split.phi if balancer is None else balancer.bare
     if law is None or curvature is None:
-        return {"estimate": split.phi[0]}
+        return {"estimate": phi[0]}
     return {
         "fold": split.fold,
-        "phi": split.phi,
+        "phi": phi,
+        "typical_phi": balancer and balancer.typical,
         "loss_gain": split.loss_gain,
         "constant_inverse": split.constant_inverse,
         "law": {
@@ -58,17 +63,24 @@ def unpack_nuisances(saved: Tree, problem: Problem) -> Nuisances:
     built, inverse, whitener, coupling = tensors(
         curvature, "built", "inverse", "whitener", "coupling"
     )
+    treatment = TreatmentLaw(
+        *tensors(law, "centres", "chances", "scale", "residuals", "masses", *offered)
+    )
+    balancer = None
+    if problem.absorbed is not None:
+        found, means = problem.absorbed.solve(phi), treatment_means(problem, treatment)
+        balancer = Balancer(problem, phi, found, tensors(saved, "typical_phi")[0], means)
+        phi = found.phi
     return Nuisances(
         fold=fold,
         phi=phi,
         score=row_scores(problem, phi),
-        law=TreatmentLaw(
-            *tensors(law, "centres", "chances", "scale", "residuals", "masses", *offered)
-        ),
+        law=treatment,
         curvature=Curvature(built, inverse, whitener, coupling, curvature["learnt"]),
         constant_inverse=constants,
         loss_gain=gain,
         remainder=remainder and Remainder(*tensors(remainder, "error", "score_bias")),
         shared=shared
         and SharedError(shared["statistic"], *tensors(shared, "error", "score_shift")),
+        balancer=balancer,
     )

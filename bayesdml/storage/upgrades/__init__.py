@@ -7,7 +7,8 @@ from bayesdml.storage.container import VERSION
 from bayesdml.storage.tree import Document
 from bayesdml.storage.upgrades import version_1
 
-_STEPS = {1: version_1.upgrade}
+# Version 3 only adds keys, which an older release would ignore at the cost of wrong answers.
+_STEPS = {1: version_1.upgrade, 2: lambda document: document}
 
 
 def upgrade(document: Document, version: int) -> Document:

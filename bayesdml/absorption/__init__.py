@@ -1,0 +1,15 @@
+"""Remove each unit's effect from a likelihood, without ever building dummies."""
+
+from bayesdml.absorption.linear import LinearEffects, linearise
+from bayesdml.absorption.profile import AbsorbedLoss, Solution, effect_positions
+from bayesdml.absorption.units import Units, UnitSystem
+
+__all__ = [
+    "AbsorbedLoss",
+    "LinearEffects",
+    "Solution",
+    "UnitSystem",
+    "Units",
+    "effect_positions",
+    "linearise",
+]

@@ -1,0 +1,146 @@
+"""Choose the sets to absorb: those asked for, and covariates that only name a unit.
+
+A network cannot stand in for them. A level that is held out with its cluster is never trained, and
+shrinking thin levels leaves their confounding in the slope.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+from bayesdml._util.wording import counted, listed
+from bayesdml.data.columns import Column, kind_of, tidy
+from bayesdml.data.factors import learn_factor
+from bayesdml.data.formula import Formula, Term, sources_of
+from bayesdml.data.groupings import is_nested, joint_codes
+from bayesdml.data.jumps import jumps_with
+from bayesdml.data.units import UnitSet
+
+MAX_UNITS = 5_000_000
+# With fewer levels than this, errors clustered by them would be too rough to be the default.
+_LEAST_LEVELS = 20
+# Levels are thin at this many rows each. Past the most, the treatment's network cannot keep all.
+_THIN_ROWS, _MANY_LEVELS, _MOST_LEVELS = 30, 30, 400
+# A level that spans fewer clusters than this is often absent from a fold's training rows.
+_FEW_CLUSTERS = 3
+# Rows that show a numeric column to be neither whole nor repeated.
+_PROBE_ROWS = 2_000
+
+
+@dataclass(frozen=True)
+class Absorbed:
+    """The `sets`, the largest first, each row's `units` (n, S), and the rest of the formula."""
+
+    sets: tuple[UnitSet, ...]
+    units: np.ndarray | None
+    formula: Formula
+    cluster: np.ndarray | None
+    notes: list[str]
+
+
+def absorb(
+    asked: Sequence[Sequence[str]],
+    formula: Formula,
+    columns: Mapping[str, Column],
+    cluster: np.ndarray | None,
+    outcomes: tuple[np.ndarray, np.ndarray] | None,
+) -> Absorbed:
+    """`outcomes` are y and t, or None where no covariate may be absorbed unasked."""
+    used = {*formula.outcome.sources, *sources_of(formula.treatments)}
+    if clash := [names for names in asked if set(names) <= used]:
+        raise ValueError(
+            f"absorb= names {listed(clash[0])}, which is the outcome or a treatment. Give it one "
+            "role."
+        )
+    found = [_set_of(names, columns) for names in asked]
+    notes, kept = [], []
+    for term in formula.covariates:
+        own, why = _as_set(term, columns, cluster, outcomes) if outcomes else (None, "")
+        if own is not None and not any(is_nested(codes, own[1]) for _, codes in found):
+            found.append(own)
+            notes.append(f"The covariate {own[0].name!r} {why}, so it acts as in absorb=.")
+        # A number may still shape the effect.
+        if own is None or not _is_categorical(term, columns):
+            kept.append(term)
+    if not found:
+        return Absorbed((), None, formula, cluster, [])
+    found = _without_redundant(found)
+    sets, units = tuple(each for each, _ in found), np.column_stack([c for _, c in found])
+    if (total := sum(each.size for each in sets)) > MAX_UNITS:
+        raise ValueError(
+            f"The absorbed sets have {total:,} levels, and the limit is {MAX_UNITS:,}. Absorb "
+            "coarser sets, or use a random sample of the units."
+        )
+    if cluster is None and sets[0].size >= _LEAST_LEVELS:
+        cluster = pd.factorize(units[:, 0])[0]
+        notes.append(f"Errors are clustered by {sets[0].name!r}; cluster= changes that.")
+    return Absorbed(sets, units, replace(formula, covariates=tuple(kept)), cluster, notes)
+
+
+def described(sets: Sequence[UnitSet]) -> str:
+    return " and ".join(f"{each.name} ({counted(each.size, 'level')})" for each in sets)
+
+
+def _set_of(names: Sequence[str], columns: Mapping[str, Column]) -> tuple[UnitSet, np.ndarray]:
+    return UnitSet.of({name: tidy(columns[name], name) for name in names})
+
+
+def _without_redundant(
+    found: Sequence[tuple[UnitSet, np.ndarray]],
+) -> list[tuple[UnitSet, np.ndarray]]:
+    """A set adds nothing to a finer one that is nested in it."""
+    kept: list[tuple[UnitSet, np.ndarray]] = []
+    for each, codes in sorted(found, key=lambda pair: -pair[0].size):
+        if not any(is_nested(finer, codes) for _, finer in kept):
+            kept.append((each, codes))
+    return kept
+
+
+def _is_categorical(term: Term, columns: Mapping[str, Column]) -> bool:
+    return all(
+        part.label.startswith("C(") and len(part.sources) == 1
+        if part.code
+        else kind_of(columns[part.label]) == "levels"
+        for part in term
+    )
+
+
+def _as_set(
+    term: Term,
+    columns: Mapping[str, Column],
+    cluster: np.ndarray | None,
+    outcomes: tuple[np.ndarray, np.ndarray],
+) -> tuple[tuple[UnitSet, np.ndarray] | None, str]:
+    """A covariate's units and the reason to absorb them, or None."""
+    rows, names = len(outcomes[0]), sources_of([term])
+    categorical = _is_categorical(term, columns)
+    if not categorical and (len(term) > 1 or term[0].code or not _is_whole(columns[names[0]])):
+        return None, ""
+    units, codes = UnitSet.of({name: columns[name] for name in names})
+    if units.size > rows / 2:
+        return None, ""
+    if not categorical:
+        jumpy = units.size >= _LEAST_LEVELS and jumps_with(codes, *outcomes)
+        why = "moves the treatment and the outcome by a jump at each of its values"
+        return (units, codes) if jumpy else None, why
+    if cluster is not None and joint_codes(codes, cluster).max() + 1 < _FEW_CLUSTERS * units.size:
+        why = "has levels that lie within a cluster or two"
+    elif units.size > _MOST_LEVELS or _MANY_LEVELS <= units.size >= rows / _THIN_ROWS:
+        why = "has many levels" + " of few rows" * (units.size <= _MOST_LEVELS)
+    else:
+        return None, ""
+    for part in term:
+        # This also refuses numbers and dates that came as text.
+        levels = learn_factor(part, columns)[0].levels or ()
+        if len(levels) < len(pd.unique(units.labels[part.sources[0]])):
+            return None, ""  # The formula merges them, as C(age > 40) does.
+    return (units, codes), why
+
+
+def _is_whole(column: Column) -> bool:
+    """Whole numbers, or dates, which may name a unit or a period."""
+    if not isinstance(column, np.ndarray) or column.dtype.kind not in "fiuM":
+        return False
+    return column.dtype.kind != "f" or not (column[:_PROBE_ROWS] % 1).any()
