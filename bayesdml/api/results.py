@@ -12,11 +12,13 @@ import torch
 from bayesdml import decisions, storage, targets
 from bayesdml._util.display import Displayed, Page
 from bayesdml._util.isolation import isolated_methods
+from bayesdml.adoption import PanelEstimator
 from bayesdml.analysis import idata, prediction, replication
 from bayesdml.analysis.effects import row_effects
 from bayesdml.analysis.first_stage import FirstStage, first_stage
 from bayesdml.analysis.heterogeneity import HeterogeneityTest, heterogeneity_test
 from bayesdml.analysis.sensitivity import Sensitivity, sensitivity
+from bayesdml.api.did import DiD
 from bayesdml.core.settings import Over, resolve_device
 from bayesdml.debias import Debiased
 from bayesdml.estimand import Subject, Target
@@ -345,7 +347,7 @@ class Fit(Displayed):
 
 
 def compare(
-    fits: Mapping[str, Fit],
+    fits: Mapping[str, Fit | DiD],
     *wanted: str | Target,
     by: Any = None,
     level: float = 0.95,
@@ -359,7 +361,7 @@ def compare(
 
 
 def table(
-    fits: Fit | Sequence[Fit] | Mapping[str, Fit],
+    fits: Fit | DiD | Sequence[Fit | DiD] | Mapping[str, Fit | DiD],
     *wanted: str | Target,
     by: Any = None,
     method: str = "debiased",
@@ -380,8 +382,9 @@ def table(
         digits: Decimal places. The default shows two figures of each standard error.
         labels: Text to print in place of a term's, target's or outcome's name.
     """
-    if isinstance(fits, Fit | list | tuple):
-        fits = {f"({k})": f for k, f in enumerate([fits] if isinstance(fits, Fit) else fits, 1)}
+    fits = [fits] if isinstance(fits, Fit | DiD) else fits
+    if isinstance(fits, list | tuple):
+        fits = {f"({k})": f for k, f in enumerate(fits, 1)}
     _check_named(fits, "table")
     assert isinstance(fits, Mapping)
     sections = [section(name, f.estimator, wanted, by, level) for name, f in fits.items()]
@@ -395,7 +398,7 @@ def _check_named(fits: Any, user: str) -> None:
     if not fits:
         raise ValueError(f"{user} takes fits by name, {example}; got none.")
     for name, fit in fits.items():
-        if not (name and isinstance(name, str) and isinstance(fit, Fit)):
+        if not (name and isinstance(name, str) and isinstance(fit, Fit | DiD)):
             raise TypeError(
                 f"{user} takes fits by name, {example}; got {name!r}: {type(fit).__name__}."
             )
@@ -409,11 +412,11 @@ def load(
     network: torch.nn.Module | None = None,
     functions: Mapping[str, Callable[..., Any]] | None = None,
     device: str | torch.device = "cpu",
-) -> Fit:
-    """Reopen a saved fit. The file holds no code, so pass any of your own again.
+) -> Fit | DiD:
+    """Reopen a saved fit or study. The file holds no code, so pass any of your own again.
 
     Args:
-        path: A file written by `Fit.save`.
+        path: A file written by `Fit.save` or `DiD.save`.
         family: Your own family, if the fit used one.
         loss: Likewise.
         network: Likewise, for a torch module.
@@ -421,7 +424,8 @@ def load(
         device: "cpu" or "cuda".
     """
     given = storage.Given(family, loss, network, resolve_device(device))
-    return Fit(storage.load(path, given, functions or {}))
+    estimator = storage.load(path, given, functions or {})
+    return DiD(estimator) if isinstance(estimator, PanelEstimator) else Fit(estimator)
 
 
 def _resolved(wanted: Sequence[str | Target], by: Any) -> list[Target]:

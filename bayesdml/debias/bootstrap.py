@@ -86,7 +86,8 @@ class Bootstrap:
         problem, width = self.problem, representer.shape[-1]
         centre = self.plug_in(estimand, width)
         sample = self._sample(centre)
-        weights = self.gammas[..., self.block[sample.index]] * sample.weights
+        blocks = self.block[sample.index].expand(*self.gammas.shape[:2], -1)
+        weights = self.gammas.gather(2, blocks).mul_(sample.weights)
         if over == "sample":
             plain = (problem.weights @ centre / problem.n).expand(*self.gammas.shape[:2], -1)
             averaging = (sample.weights / problem.n).expand(len(weights), 1, -1)
@@ -155,6 +156,8 @@ class Bootstrap:
             return self._all_rows
         sizes = centre.abs().mul_(problem.weights[:, None])
         share, leading = sizes.div_(sizes.sum(0)).nan_to_num_(0.0).max(1)
+        # Rows outside every moment are a stratum of their own, whichever moment rounding favours.
+        leading = (leading + 1) * (share > 0)
         even = problem.weights * (_EXACT_ROWS / problem.n)
         chance = torch.maximum(even, _ROWS_PER_MOMENT * share).clamp(max=1.0)
         rng = np.random.default_rng([self.seed, problem.n])
@@ -164,7 +167,7 @@ class Bootstrap:
         index = order[passed.diff(prepend=passed.new_zeros(1)) > 0].sort().values
         weights = problem.weights[index] / chance[index]
         # Each stratum's weights add up exactly, so a change common to its rows is exact too.
-        strata, count = leading[index], centre.shape[1]
+        strata, count = leading[index], centre.shape[1] + 1
         due = torch.bincount(leading, problem.weights, count)
         return self._take(index, weights * (due / torch.bincount(strata, weights, count))[strata])
 

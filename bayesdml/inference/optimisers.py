@@ -19,7 +19,7 @@ class RunningMean:
 
     def __init__(self, parameters: list[Tensor]) -> None:
         self.parameters, self.count = parameters, 0
-        self.before: Tensor | None = None
+        self.before = torch.cat(parameters).detach()
 
     @torch.no_grad()
     def step(self, gradients: list[Tensor]) -> None:
@@ -29,10 +29,8 @@ class RunningMean:
 
     def at_rest(self, elbo: float) -> bool:
         before, self.before = self.before, torch.cat(self.parameters).detach()
-        if before is None:
-            return False
         # Steps shrink as 1/k, so a steady drift has to be judged against the same scale.
-        squares = (self.before - before).square() * self.count / self.window / 2
+        squares = (self.before - before).square() * max(self.count / self.window / 2, 1)
         return bool(squares.mean() < self._AT_REST**2 and squares.max() < self._MOST_MOVEMENT**2)
 
 

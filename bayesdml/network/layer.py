@@ -11,6 +11,9 @@ from torch import Tensor
 from bayesdml._util.runtime import chunks
 from bayesdml.network.units import Activations, Unit
 
+# Features in a strip of the Hessian. Fewer would make each product less efficient.
+_STRIP = 96
+
 
 @dataclass(frozen=True)
 class Design:
@@ -29,11 +32,12 @@ class Design:
 
     def phi(self, weights: Tensor) -> Tensor:
         """Parameters (..., n, P) from weights (..., M)."""
-        columns = list(weights[..., : self.n_parameters, None].unbind(-2))
+        # A plain matrix of draws makes one product, where a batch would make one for each.
+        flat, n = weights.reshape(-1, weights.shape[-1]), self.features.shape[1]
+        columns = list(flat[:, : self.n_parameters, None].expand(-1, -1, n).unbind(1))
         for p, span in self._spans:
-            columns[p] = columns[p] + weights[..., span] @ self.features[span]
-        shape = (*weights.shape[:-1], self.features.shape[1])
-        return torch.stack([column.expand(shape) for column in columns], -2).mT
+            columns[p] = columns[p].addmm(flat[:, span], self.features[span])
+        return torch.stack(columns, 1).view(*weights.shape[:-1], len(columns), n).mT
 
     def row_gradients(self, score: Tensor) -> Tensor:
         """Each row's gradient in the weights, (M, n), from its gradient in φ, (n, P)."""
@@ -41,19 +45,23 @@ class Design:
 
     def gradient(self, score: Tensor) -> Tensor:
         """The summed gradient in the weights, (M,)."""
-        return (self.features @ score).gather(1, self.owner[:, None])[:, 0]
+        hidden = (self.features[span] @ score[:, p].contiguous() for p, span in self._spans)
+        return torch.cat([score.sum(0), *hidden])
 
     def hessian(self, curvature: Tensor) -> Tensor:
         """The summed Hessian in the weights, (M, M), from the Hessians in φ, (n, P, P)."""
         size = self.n_parameters
         total = self.features.new_empty(len(self.owner), len(self.owner))
         total[:size, :size] = curvature.sum(0)
-        for i, (p, left) in enumerate(self._spans):
-            total[left, :size] = self.features[left] @ curvature[:, p]
-            for q, right in self._spans[i:]:
-                weighted = self.features[left] * curvature[:, p, q].contiguous()
-                block = weighted @ self.features[right].T
-                total[left, right], total[right, left] = block, block.T
+        for i, (p, span) in enumerate(self._spans):
+            # Strips of a span need only the part of their block that is right of the diagonal.
+            for start in range(span.start, span.stop, _STRIP):
+                left = slice(start, min(start + _STRIP, span.stop))
+                total[left, :size] = (curvature[:, p].T.contiguous() @ self.features[left].T).T
+                for q, right in [(p, slice(start, span.stop)), *self._spans[i + 1 :]]:
+                    weighted = self.features[left] * curvature[:, p, q].contiguous()
+                    block = weighted @ self.features[right].T
+                    total[left, right], total[right, left] = block, block.T
         total[:size, size:] = total[size:, :size].T
         return total
 

@@ -1,8 +1,10 @@
 """What a network is trained on, and the quadratic model of it that each step uses."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Protocol, Self
 
 import torch
@@ -89,10 +91,12 @@ class Expansion:
 
     def dispersion(self, parameters: list[int]) -> float:
         """Score variance over curvature: 1 for a true likelihood, else its temperature."""
-        bend = self.curvature.diagonal(0, 1, 2).sum(0)[parameters]
-        ratio = self.score.square().sum(0)[parameters] / bend
-        ratio = ratio[ratio.isfinite() & (ratio > 0)]
-        return float(ratio.mean()) if len(ratio) else 1.0
+        usable = [ratio for p in parameters if 0 < (ratio := self._dispersions[p]) < math.inf]
+        return sum(usable) / len(usable) if usable else 1.0
+
+    @cached_property
+    def _dispersions(self) -> list[float]:
+        return (self.score.square().sum(0) / self.curvature.diagonal(0, 1, 2).sum(0)).tolist()
 
     def wary(self, dispersion: float) -> "Expansion":
         """With each row's curvature averaged with its squared score, which has the same mean."""

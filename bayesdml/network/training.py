@@ -117,7 +117,7 @@ class _Move:
     def gains(self) -> bool:
         """It keeps a tenth of the expected gain, and another step can follow."""
         sufficient = self.surprise < 0.9 * abs(self.expected) + 0.1
-        return sufficient and bool(self.there.curvature.isfinite().all())
+        return sufficient and math.isfinite(self.there.curvature.sum())
 
 
 class _Layer:

@@ -139,11 +139,11 @@ def _assign(fitted: Context, by: Any) -> tuple[np.ndarray, list[str]]:
 def _one_grouping(fitted: Context, by: Any) -> tuple[np.ndarray, list[str]]:
     data = fitted.problem.data
     if isinstance(by, Bins):
-        codes, labels = _binned(numeric_covariate(data, by.column), by)
+        codes, labels = binned(numeric_covariate(data, by.column), by)
         require_determined(data, by.column, codes)
         return codes, labels
     if isinstance(by, str):
-        codes, labels = _levels(
+        codes, labels = level_groups(
             covariate(data, by),
             by,
             f"by=targets.bins({by!r}, 4), or use targets.effect_curve({by!r})",
@@ -159,13 +159,13 @@ def _one_grouping(fitted: Context, by: Any) -> tuple[np.ndarray, list[str]]:
     if isinstance(getattr(by, "dtype", None), pd.CategoricalDtype):
         column = column.astype(by.dtype)
     name = getattr(by, "name", None)
-    codes, labels = _levels(column, str(name) if name else "group", "pandas.qcut(values, 4)")
+    codes, labels = level_groups(column, str(name) if name else "group", "pandas.qcut(values, 4)")
     if len(labels) <= _MAX_GROUPS:
         require_unrelated(fitted, 1.0 * (codes[:, None] == np.arange(len(labels))), "by=")
     return codes, labels
 
 
-def _levels(column: pd.Series, name: str, instead: str) -> tuple[np.ndarray, list[str]]:
+def level_groups(column: pd.Series, name: str, instead: str) -> tuple[np.ndarray, list[str]]:
     codes, levels = pd.factorize(column, sort=True)
     if is_numeric(column) and len(levels) > _MAX_NUMERIC_LEVELS:
         raise ValueError(
@@ -175,7 +175,7 @@ def _levels(column: pd.Series, name: str, instead: str) -> tuple[np.ndarray, lis
     return codes, [f"{name}={text}" for text in texts]
 
 
-def _binned(values: np.ndarray, by: Bins) -> tuple[np.ndarray, list[str]]:
+def binned(values: np.ndarray, by: Bins) -> tuple[np.ndarray, list[str]]:
     low, high = values.min(), values.max()
     if isinstance(by.cuts, int):
         edges = np.quantile(values, np.arange(1, by.cuts) / by.cuts, method="inverted_cdf")

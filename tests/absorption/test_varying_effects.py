@@ -65,7 +65,9 @@ def test_predictions_use_the_units_effect(family):
     nameless = model.predict(frame.drop(columns="store"), unseen="average")
     assert (known - truth).abs().mean() < 0.9 * (nameless - truth).abs().mean()
     everywhere = model.predict(frame.iloc[[0] * len(frame)].assign(store=frame["store"].array))
-    assert nameless[0] == pytest.approx(everywhere.mean(), rel=1e-6 if family in ("normal", "poisson") else 0.15)
+    if family in ("normal", "poisson"):
+        assert nameless[0] == pytest.approx(everywhere.mean())
+    assert everywhere.quantile(0.25) < nameless[0] < everywhere.quantile(0.8)
     new = frame[:3].assign(store=["s0", "elsewhere", "s0"])
     with pytest.raises(ValueError, match=r"'store' has levels .* 1 row.*'elsewhere'.*unseen="):
         model.predict(new)

@@ -20,9 +20,9 @@ for name, levels in {"shop": 5_000, "town": 1_900, "arm": 150, "offer": 500}.ite
     tall[name] = rng.integers(0, levels, len(tall))
 many_draws = fit("y ~ t", tall[:20_000], draws=20_000)
 requests = {
-    "covariates": lambda: fit("y ~ t | C(shop)", tall),
+    "covariates": lambda: fit("y ~ t | C(shop):a", tall),
     "treatments": lambda: fit("y ~ C(offer) | a", tall),
-    "cells": lambda: fit("y ~ t | C(town)", tall),
+    "cells": lambda: fit("y ~ t | C(town):a", tall),
     "theta": lambda: fit("y ~ C(arm) | a", tall[:20_000]),
     "draws": lambda: fit(FORMULA, tall[:500], draws=10**9),
     "predictions": lambda: many_draws.predict(draws=True),

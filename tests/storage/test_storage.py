@@ -256,7 +256,7 @@ def test_a_full_disk_leaves_the_old_file_whole_and_nothing_else(saved, assigned_
         (lambda data: data[:-1], "truncated"),
         (lambda data: b"y,t,a\n1,2,3\n", "not a file written by"),
         (lambda data: data[:-1] + bytes([data[-1] ^ 1]), "damaged"),
-        (lambda data: data.replace(b'"version":"2"', b'"version":"3"'), "version 3.*Upgrade"),
+        (lambda data: data.replace(b'"version":"3"', b'"version":"4"'), "version 4.*Upgrade"),
     ],
     ids=["empty", "half a header", "one byte short", "a table", "one bit", "newer"],
 )
