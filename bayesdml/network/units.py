@@ -20,6 +20,8 @@ KINKS = GRID[40:105:4]
 _CURVE_KERNELS = {"smooth": (1.7, 5), "wiggly": (0.7, 10), "fine": (0.27, 24)}
 # Small beside any weight, and large enough to leave ten digits of a difference.
 _NUDGE = 1e-4
+# Rows of a symmetric matrix that are computed at once. Fewer make a product less efficient.
+_STRIP = 256
 # In base 2. The square of such a power is still a normal number in single precision.
 _LEAST_EXPONENT = -30 / math.log(2)
 
@@ -177,9 +179,13 @@ def projected_kernel(points: Tensor, basis: Tensor) -> tuple[Tensor, Tensor]:
     kernel = radial(points.T, points)
     cross = (basis.T.contiguous() @ kernel).T
     half = cross - basis @ (basis.T @ cross) / 2
-    return kernel.addmm_(
-        torch.cat([half, basis], 1), torch.cat([basis, half], 1).T, alpha=-1
-    ), cross
+    left, right = torch.cat([half, basis], 1), torch.cat([basis, half], 1)
+    # Each strip's part below the diagonal mirrors one that is done already.
+    for start in range(0, len(kernel), _STRIP):
+        strip = slice(start, start + _STRIP)
+        kernel[strip, :start] = kernel[:start, strip].T
+        kernel[strip, start:].addmm_(left[strip], right[start:].T, alpha=-1)
+    return kernel, cross
 
 
 def read_curves(table: Tensor, at: Tensor) -> Tensor:

@@ -116,9 +116,17 @@ def _calibrated_floor(values: Tensor, seen: Tensor, weights: Tensor, least: floa
     the rows like it that it stands for, as in the lowest step of an isotonic calibration.
     """
 
+    # The other eigenvalues add the same to the loss under any floor.
+    weights, low = weights[:, None].expand_as(values), values < max(_HIGHEST_FLOOR, least)
+
+    def total(used: Tensor, seen: Tensor, weights: Tensor) -> float:
+        return float(weights @ ((seen / (2 * used) - 1) / used))
+
+    others = total(values[~low], seen[~low], weights[~low])
+    values, seen, weights = values[low], seen[low], weights[low]
+
     def loss(floor: float) -> float:
-        used = values.clamp(min=floor)
-        return float(weights @ (seen / (2 * used.square()) - 1 / used).sum(1))
+        return others + total(values.clamp(min=floor), seen, weights)
 
     steps = max(int(2 * math.log2(_HIGHEST_FLOOR / least)), 0)
     losses = {floor: loss(floor) for floor in (least * 2 ** (k / 2) for k in range(steps + 1))}

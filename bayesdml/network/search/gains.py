@@ -8,6 +8,7 @@ import math
 from functools import cached_property
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from bayesdml._util.runtime import on_host
@@ -57,6 +58,22 @@ def best(gain: np.ndarray, cost: np.ndarray | float, count: int) -> list[int]:
     margin = (_OPTIMISM * gain - cost).ravel()
     hopeful = (margin > 0).nonzero()[0]
     return hopeful[largest(margin[hopeful], count)].tolist()
+
+
+def bears_out(values: Tensor, score: Tensor, spread: Tensor, cost: float) -> bool:
+    """Whether a unit's activations (k, n) may repay its cost once their overlap is allowed for.
+
+    The screens take them as orthogonal. Curves of an input with few values are near copies, so
+    that counts the same evidence up to k times, and a unit that is weighed in vain costs k³.
+    """
+    if len(values) == 1:
+        return True
+    total = max(float(spread.sum()), TINY)
+    centred = values.float() - (values @ spread / total).float()[:, None]
+    gram = centred * (spread / total).float() @ centred.T
+    shares, axes = torch.linalg.eigh(gram.nan_to_num_(0.0, 0.0, 0.0))
+    pull = centred @ (score / math.sqrt(total)).float() @ axes
+    return bool(_OPTIMISM * joint_gain(on_host(pull.double()), on_host(shares.double()))[0] > cost)
 
 
 def single_gain(pull: np.ndarray, noise: np.ndarray | float) -> tuple[np.ndarray, np.ndarray]:

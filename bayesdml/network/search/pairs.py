@@ -14,7 +14,7 @@ from torch import Tensor
 
 from bayesdml.network.groups import Group, input_unit
 from bayesdml.network.keys import Key, Product, Shape
-from bayesdml.network.search.gains import Features, best, joint_gain, single_gain
+from bayesdml.network.search.gains import Features, bears_out, best, joint_gain, single_gain
 from bayesdml.network.search.screen import Screen
 from bayesdml.network.search.shapes import best_step
 from bayesdml.network.units import GRID, Activations, Unit, curve_tables, read_curves
@@ -84,7 +84,7 @@ def propose_surfaces(
                 unit = Unit("product", bent)
                 found.append(Group(unit, key, cost, float(variance[pair]), inputs))
                 break
-    return found
+    return [g for g in found if bears_out(activations[g.unit], score, spread, g.cost)]
 
 
 def _scan(

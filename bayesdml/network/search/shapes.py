@@ -13,7 +13,7 @@ from torch import Tensor
 from bayesdml._util.runtime import on_host
 from bayesdml.network.groups import Group
 from bayesdml.network.keys import Key, Shape, SourceName
-from bayesdml.network.search.gains import TINY, best, joint_gain, single_gain
+from bayesdml.network.search.gains import TINY, bears_out, best, joint_gain, single_gain
 from bayesdml.network.units import GRID, KINKS, Activations, Unit, curve_tables, grid_position
 
 # Every second point of GRID: an eighth of a standard deviation, half the finest curve's scale.
@@ -121,7 +121,7 @@ def propose_shapes(
         found.append(Group(unit, key, float(cost[column, kind]), scale, inputs))
         if len(found) == (2 * _NEW_SHAPES if parent is None else _NEW_SHAPES):
             break
-    return found
+    return [g for g in found if bears_out(activations[g.unit], score, spread, g.cost)]
 
 
 def _less_its_line(activations: Activations, unit: Unit, source: Unit) -> Unit:
