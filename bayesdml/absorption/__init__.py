@@ -2,7 +2,8 @@
 
 from bayesdml.absorption.linear import LinearEffects, linearise
 from bayesdml.absorption.profile import AbsorbedLoss, Solution, effect_positions
-from bayesdml.absorption.units import Units, UnitSystem
+from bayesdml.absorption.system import UnitSystem, unit_effects, within
+from bayesdml.absorption.units import Units
 
 __all__ = [
     "AbsorbedLoss",
@@ -12,4 +13,6 @@ __all__ = [
     "Units",
     "effect_positions",
     "linearise",
+    "unit_effects",
+    "within",
 ]

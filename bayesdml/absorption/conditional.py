@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.nn.functional import softplus
 
 from bayesdml._util.runtime import chunks
+from bayesdml.absorption.units import add_rows
 
 # Nodes on the half circle. The rule repeats itself every 2·_NODES values of the sum, or every so
 # many of its standard deviations if that is more.
@@ -44,7 +45,7 @@ def condition(eta: Tensor, y: Tensor, unit: Tensor) -> Conditional:
     """For indices, 0/1 outcomes and units' codes, each (n,)."""
 
     def sums(values: Tensor) -> Tensor:
-        return values.new_zeros(len(sizes), *values.shape[1:]).index_add_(0, unit, values)
+        return add_rows(values.new_zeros(len(sizes), *values.shape[1:]), unit, values)
 
     sizes = torch.bincount(unit).to(eta).clamp(min=1)
     total = sums(y)

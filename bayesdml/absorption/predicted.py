@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 
 from bayesdml.absorption.linear import LinearEffects, crossed
-from bayesdml.absorption.units import Units, UnitSystem
+from bayesdml.absorption.system import UnitSystem
+from bayesdml.absorption.units import Units
 from bayesdml.network import Network, WeightedLoss
 
 # Rounds of a Newton step and of MacKay's update of the effects' variance.

@@ -13,7 +13,8 @@ from torch import Tensor
 
 from bayesdml._util.runtime import chunks
 from bayesdml.absorption.conditional import Conditional, condition
-from bayesdml.absorption.units import Units, UnitSystem
+from bayesdml.absorption.system import UnitSystem
+from bayesdml.absorption.units import Units
 from bayesdml.families import Likelihood
 from bayesdml.network import Design, WeightedLoss
 from bayesdml.network.objective import Expansion, Profiled
@@ -83,6 +84,12 @@ class Solution(Expansion):
     def responses(self) -> Tensor:
         """How far the effects fall as each parameter rises by one in every row, (L, K, P)."""
         return self.system.solve(self.system.units.sums(self.coupling))
+
+    def adapted(self, changes: Tensor) -> Tensor:
+        """Changes of φ, (n, P, m), with the effects' own response in them."""
+        units, adapted = self.system.units, changes.clone()
+        adapted[:, self.at] -= units.spread(self.system.solve(units.sums(self.coupling @ changes)))
+        return adapted
 
     def net(self, derivatives: Tensor, rows: slice = slice(None)) -> Tensor:
         """Derivatives in φ, (n, ·, P) or fewer, as they are when the effects adapt to it."""

@@ -1,22 +1,18 @@
-"""Which units each row belongs to, and the sparse linear system in those units' effects."""
+"""Which units each row belongs to, and sums over them."""
 
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import accumulate, pairwise
+from itertools import accumulate, pairwise, permutations
 
 import numpy as np
 import torch
-from scipy import sparse
 from torch import Tensor
 
 from bayesdml._util.runtime import chunks
 from bayesdml.network import Design
 
-# Two sets share a constant, which this share of the diagonal splits between them. A unit without
-# information gets the second, as a share of the average unit's.
-_RIDGE, _FLOOR = 1e-11, 1e-14
-# Of the squared residual against its start. Sets that few rows connect take many iterations.
-_TOLERANCE, _MAX_ITERATIONS = 1e-17, 20_000
+# Entries in a row up to which summing column by column is the faster.
+_SHORT = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,22 +44,15 @@ class Units:
 
     def sums(self, values: Tensor) -> Tensor:
         """Over each unit's rows: (L, ...) from (n, ...)."""
-        summed = self.incidence.T @ values.reshape(len(values), -1).cpu().numpy()
-        return torch.from_numpy(summed).to(values.device).view(self.count, *values.shape[1:])
+        total = values.new_zeros(self.count, *values.shape[1:])
+        for codes in self._by_set:
+            add_rows(total, codes, values)
+        return total
 
     def spread(self, table: Tensor, rows: slice | Tensor = slice(None)) -> Tensor:
         """Each row's total over its units: (n, ...) from (L, ...)."""
-        first, *others = self.codes[rows].T
+        first, *others = self._by_set[:, rows]
         return sum((table[codes] for codes in others), table[first])
-
-    def effects(self, values: Tensor, weights: Tensor) -> Tensor:
-        """The weighted least-squares effects (L, m) of values (n, m)."""
-        system = UnitSystem(self, weights[:, None, None])
-        return system.solve(self.sums(values * weights[:, None])[:, None])[:, 0]
-
-    def within(self, values: Tensor, weights: Tensor) -> Tensor:
-        """Values (n, m) less those effects."""
-        return values - self.spread(self.effects(values, weights))
 
     def add_cross(self, total: Tensor, design: Design, coupling: Tensor, rows: slice) -> Tensor:
         """Add some rows' Hessian between effects and weights to `total`, (L, K, M).
@@ -88,73 +77,28 @@ class Units:
             live = live & ~lost
 
     @cached_property
-    def incidence(self) -> sparse.csr_array:
-        """(n, L), with a 1 for each row's unit in each set."""
-        codes = self.codes.cpu().numpy()
-        starts = np.arange(0, codes.size + 1, codes.shape[1])
-        return sparse.csr_array(
-            (np.ones(codes.size), codes.ravel(), starts), (len(codes), self.count)
-        )
+    def links(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Every pair of units that a row joins, sorted by the first: the row, and the second unit.
 
-
-class UnitSystem:
-    """D, the Hessian in the effects of L units on K parameters, from each row's (n, K, K).
-
-    `precision` (L, K) is that of a normal prior on them. D is solved by conjugate gradients, with
-    each unit's own block as the preconditioner, so one set takes one iteration.
-    """
-
-    def __init__(self, units: Units, curvature: Tensor, precision: Tensor | None = None) -> None:
-        self.units, self.size = units, curvature.shape[1]
-        self.blocks = units.sums(curvature)
-        diagonal = self.blocks.diagonal(0, 1, 2)
-        ridge = _RIDGE * diagonal + _FLOOR * diagonal.mean(0) + 1e-300
-        ridge = ridge if precision is None else ridge + precision
-        diagonal += ridge
-        self.variance = 1 / self.blocks if self.size == 1 else torch.linalg.inv_ex(self.blocks)[0]
-        self._curvature, self._ridge = curvature, ridge
-
-    def solve(self, right: Tensor) -> Tensor:
-        """D⁻¹·right, both (L, K, m)."""
-        if len(self.units.sizes) == 1:
-            return self.variance @ right
-        inverse, matrix = self.variance.cpu().numpy(), self._matrix
-        residual = right.cpu().numpy().copy()
-
-        def precondition(values: np.ndarray) -> np.ndarray:
-            return inverse * values if self.size == 1 else inverse @ values
-
-        solution, direction = np.zeros_like(residual), precondition(residual)
-        size = _dot(residual, direction)
-        enough = _TOLERANCE * size
-        for _ in range(_MAX_ITERATIONS):
-            if not (live := size > enough).any():
-                return torch.from_numpy(solution).to(right.device)
-            image = (matrix @ direction.reshape(-1, residual.shape[-1])).reshape(residual.shape)
-            step = np.divide(size, _dot(direction, image), out=np.zeros_like(size), where=live)
-            solution += step * direction
-            residual -= step * image
-            preconditioned, before = precondition(residual), size
-            size = _dot(residual, preconditioned)
-            direction *= np.divide(size, before, out=np.zeros_like(size), where=live)
-            direction += preconditioned
-        raise ValueError(
-            "The absorbed sets have too few rows in common to be told apart: their effects did "
-            f"not settle in {_MAX_ITERATIONS:,} iterations. Absorb fewer or coarser sets."
-        )
+        The third result (L + 1,) is where each first unit's pairs start.
+        """
+        codes = self._by_set.cpu().numpy()
+        own, other = (np.concatenate(each) for each in zip(*permutations(codes, 2), strict=True))
+        order = own.argsort(kind="stable")
+        starts = np.searchsorted(own[order], np.arange(self.count + 1))
+        return order % codes.shape[1], other[order], starts
 
     @cached_property
-    def _matrix(self) -> sparse.csr_array:
-        incidence, blocks = self.units.incidence, self._curvature.cpu().numpy()
-        if self.size == 1:
-            weighted = incidence * blocks[:, 0]
-        else:
-            incidence = sparse.kron(incidence, sparse.eye_array(self.size), "csr")
-            rows = np.arange(len(blocks) + 1)
-            weighted = sparse.bsr_array((blocks, rows[:-1], rows)).tocsr() @ incidence
-        ridge = sparse.diags_array(self._ridge.flatten().cpu().numpy())
-        return (incidence.T @ weighted + ridge).tocsr()
+    def _by_set(self) -> Tensor:
+        return self.codes.T.contiguous()
 
 
-def _dot(left: np.ndarray, right: np.ndarray) -> np.ndarray:
-    return np.einsum("lkm,lkm->m", left, right)
+def add_rows(total: Tensor, index: Tensor, values: Tensor) -> Tensor:
+    """`index_add_` on the first axis, which is far faster on vectors than on short rows."""
+    if values[:1].numel() > _SHORT:
+        return total.index_add_(0, index, values)
+    for column, own in zip(
+        total.view(len(total), -1).T, values.reshape(len(values), -1).T, strict=True
+    ):
+        column.index_add_(0, index, own)
+    return total

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from bayesdml import families
-from bayesdml.absorption import AbsorbedLoss
+from bayesdml.absorption import AbsorbedLoss, within
 from bayesdml.core.assignment import learning_objective
 from bayesdml.core.problem import Problem
 from bayesdml.families import Rows
@@ -91,7 +91,7 @@ def net_of_units(problem: Problem, values: Tensor, rows: slice | Tensor) -> Tens
     """Some rows' values (rows,), less any absorbed units' least-squares effects."""
     if problem.absorbed is None:
         return values
-    return problem.absorbed.units.take(rows).within(values[:, None], problem.weights[rows])[:, 0]
+    return within(problem.absorbed.units.take(rows), values[:, None], problem.weights[rows])[:, 0]
 
 
 def _with_offsets(

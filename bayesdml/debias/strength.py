@@ -15,6 +15,7 @@ import torch
 from scipy import optimize, stats
 from torch import Tensor
 
+from bayesdml.absorption import within
 from bayesdml.core.instruments import exogenous
 from bayesdml.core.problem import Problem
 from bayesdml.debias import sampling
@@ -130,7 +131,7 @@ def measure_strength(problem: Problem, split: Nuisances) -> Strength | None:
     # Every array is (n, J, columns) from here, net of the covariates where there are any.
     expected = _expected_stage(problem, split)
     if problem.absorbed is not None:
-        net = problem.absorbed.units.within(rows.stage - expected[:, 0], problem.weights)
+        net = within(problem.absorbed.units, rows.stage - expected[:, 0], problem.weights)
         expected = (rows.stage - net)[:, None]
     t, z, controls = (rows.stage.reshape(expected.shape) - expected).split(
         [count, size, len(exogenous(data))], -1
@@ -157,7 +158,7 @@ def measure_strength(problem: Problem, split: Nuisances) -> Strength | None:
             hessian = hessian * conditional.stretch[:, None, None]
         units, own_weights = problem.absorbed.units, hessian[:, 0, 0]
         moving, held = (
-            units.within(each[:, 0], own_weights)[:, None] for each in (z, held[..., 1:])
+            within(units, each[:, 0], own_weights)[:, None] for each in (z, held[..., 1:])
         )
     weighted = _net(moving, held, hessian)[0]
     second = weighted @ torch.linalg.pinv(_inner(weighted, hessian, weighted))

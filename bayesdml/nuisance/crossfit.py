@@ -99,6 +99,12 @@ class CrossFitting:
         if not self._derived:
             cluster = problem.cluster
             shared = shared_error(problem, score, hessian, curvature, found.grown, cluster, rng)
+        remainder = None
+        if problem.likelihood.family.name == "logit":
+            # The other two fit each unit's total, which leaves an error's square nothing to bias.
+            gap = within.felt_gap(problem, found.phi - found.neighbour, solution)
+            error = draw_error(problem, gap, curvature, self.folds)
+            remainder = estimate_remainder(problem, solution.phi, error, score, seed)
         law = within.on_observed_values(problem, found.law)
         return Nuisances(
             *(
@@ -110,6 +116,7 @@ class CrossFitting:
                 invert_information(problem, information),
             ),
             gain,
+            remainder=remainder,
             shared=shared,
             balancer=Balancer(
                 problem, found.phi, solution, typical, within.treatment_means(problem, law)

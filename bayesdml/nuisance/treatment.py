@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from bayesdml import families
+from bayesdml.absorption import within
 from bayesdml.core.assignment import learning_objective
 from bayesdml.core.problem import Problem
 from bayesdml.core.training import absorbing, net_of_units
@@ -119,7 +120,7 @@ class NetworkLaw:
         scale = torch.cat([each.scale for each in predictions])[order]
         if (absorbed := self.problem.absorbed) is not None:
             centres = (
-                self.t - absorbed.units.within(self.t - centres[0], self.problem.weights)[None]
+                self.t - within(absorbed.units, self.t - centres[0], self.problem.weights)[None]
             )
         own = centres[self.cell, torch.arange(len(self.cell))]
         residuals = torch.where(scale > 0, (self.t - own) / scale, 0.0)

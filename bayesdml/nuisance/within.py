@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from bayesdml._util.runtime import chunks
-from bayesdml.absorption import Solution
+from bayesdml.absorption import Solution, within
 from bayesdml.core.problem import Problem
 from bayesdml.nuisance.curvature import Curvature, expected_hessians, regularise
 from bayesdml.nuisance.folds import discrete_columns
@@ -30,7 +30,7 @@ def typical_phi(problem: Problem, bare: Tensor, found: Solution, law: TreatmentL
     """φ (n, P) at which the index of a row's expected treatment is free of its units."""
     assert problem.absorbed is not None
     likelihood, rows, means = problem.likelihood, problem.rows, treatment_means(problem, law)
-    between = means - problem.absorbed.units.within(means, problem.weights)
+    between = means - within(problem.absorbed.units, means, problem.weights)
     phi = found.phi.clone()
     phi[:, 0] = bare[:, 0]
     phi[:, 0] -= likelihood.index(phi, rows) - likelihood.index(phi, rows.at(rows.t - between))
@@ -53,14 +53,24 @@ def pooled_curvature(
     # The mean of aᵀℓ_θθ a, with the effects adapting to a, should be that of Λ⁻¹'s diagonal.
     along = typical.new_zeros(problem.n, typical.shape[1], len(slopes))
     along[:, varying] = curvature.inverse[..., slopes]
-    units, seen = problem.absorbed.units, typical.new_zeros(len(slopes))
-    along[:, found.at] -= units.spread(found.system.solve(units.sums(found.coupling @ along)))
+    along, seen = found.adapted(along), typical.new_zeros(len(slopes))
     for part in chunks(problem.n, typical.shape[1] ** 2):
         hessian = problem.absorbed.rows_at(found.phi, found.conditional, part)[2]
         seen += (along[part] * (hessian @ along[part])).sum((0, 1))
     due = problem.weights @ curvature.inverse.diagonal(0, 1, 2)[:, slopes]
     ratio = (seen / due).mean().clamp(1 / _MOST_RESCALING, _MOST_RESCALING)
     return replace(curvature, raw=curvature.raw * ratio, inverse=curvature.inverse / ratio)
+
+
+def felt_gap(problem: Problem, gap: Tensor, found: Solution) -> Tensor:
+    """A gap (n, P) between two folds' φ, as each row's likelihood feels it."""
+    varying = torch.zeros_like(gap)
+    varying[:, problem.wiring.varying] = gap[:, problem.wiring.varying]
+    felt = found.adapted(varying[..., None])[..., 0]
+    if found.conditional is not None:
+        index = (found.coupling[:, 0] * felt).sum(1) / found.coupling[:, 0, 0].clamp(min=1e-300)
+        felt[:, 0] += (found.conditional.stretch - 1) * index
+    return felt
 
 
 def on_observed_values(problem: Problem, law: TreatmentLaw) -> TreatmentLaw:

@@ -11,6 +11,7 @@ from dataclasses import replace
 import numpy as np
 import torch
 
+from bayesdml.absorption import unit_effects
 from bayesdml.core.problem import Problem, pose
 from bayesdml.core.training import grow_treatment, training_rows
 from bayesdml.data import Dataset
@@ -61,7 +62,7 @@ def _controls(problem: Problem) -> Controls:
             column -= spread * network(problem.inputs)[:, 0]
     centred = columns - columns.mean(0)
     effects = (
-        units.effects(centred, problem.weights).cpu().numpy()
+        unit_effects(units, centred, problem.weights).cpu().numpy()
         if names
         else centred.numpy(force=True)
     )

@@ -7,6 +7,7 @@ import pandas as pd
 import torch
 
 from bayesdml._util.wording import counted, listed
+from bayesdml.absorption import within
 from bayesdml.core.problem import Problem
 from bayesdml.core.training import some_rows
 from bayesdml.data.absorbed import described
@@ -176,7 +177,7 @@ def _dependent(
         inputs = []
     columns = problem.weights.new_tensor(np.hstack([values[rows], data.x[rows][:, inputs]]))
     columns -= columns.mean(0)
-    net = units.within(columns, torch.ones_like(columns[:, 0]))
+    net = within(units, columns, torch.ones_like(columns[:, 0]))
     moves = (net.norm(dim=0) > _ROUNDING * columns.norm(dim=0)).tolist()
     if not all(moves[: len(names)]):
         return names[moves.index(False)], []

@@ -9,7 +9,7 @@ import torch
 from scipy import linalg, stats
 from torch import Tensor
 
-from bayesdml.absorption import AbsorbedLoss, Units
+from bayesdml.absorption import AbsorbedLoss, Units, within
 from bayesdml.core.problem import Problem
 from bayesdml.core.training import objective_on
 from bayesdml.network import Network
@@ -125,7 +125,7 @@ def _within(units: Units, weights: Tensor, columns: np.ndarray) -> np.ndarray:
     """Columns (n, 1, K), less what the absorbed effects can imitate."""
     if not columns.size:
         return columns
-    return units.within(weights.new_tensor(columns[:, 0]), weights).cpu().numpy()[:, None]
+    return within(units, weights.new_tensor(columns[:, 0]), weights).cpu().numpy()[:, None]
 
 
 def _dispersion(gradient: Tensor, hessian: Tensor, strata: Tensor | None) -> Tensor:

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from scipy.special import expit, logsumexp
 from scipy.stats import nchypergeom_fisher
 
-from bayesdml.absorption import Units, UnitSystem
+from bayesdml.absorption import Units, UnitSystem, system, within
 from bayesdml.absorption.conditional import condition
 
 
@@ -28,18 +28,20 @@ def test_within_is_the_residual_of_weighted_dummies(sizes, seed):
     values, weights = rng.normal(size=(90, 3)), rng.lognormal(0, 1.5, 90)
     root = np.sqrt(weights)[:, None]
     expected = values - dummies @ np.linalg.lstsq(dummies * root, values * root)[0]
-    found = units.within(torch.tensor(values), torch.tensor(weights))
+    found = within(units, torch.tensor(values), torch.tensor(weights))
     np.testing.assert_allclose(found, expected, atol=1e-6)
 
 
-def test_effects_on_two_parameters_solve_the_dense_system():
+@pytest.mark.parametrize("direct", [0, 500])
+def test_effects_on_two_parameters_solve_the_dense_system(direct, monkeypatch):
+    monkeypatch.setattr(system, "_DENSE_EFFECTS", direct)
     rng = np.random.default_rng(0)
-    units, dummies = random_units(rng, (12, 5), 80)
+    units, dummies = random_units(rng, (9, 5, 3), 80)
     roots = rng.normal(size=(80, 2, 3))
     curvature, right = roots @ roots.transpose(0, 2, 1), rng.normal(size=(17, 2, 1))
     dense = np.einsum("ia,ikl,ib->akbl", dummies, curvature, dummies).reshape(34, 34) + np.eye(34)
-    system = UnitSystem(units, torch.tensor(curvature), torch.ones(17, 2).double())
-    found = system.solve(torch.tensor(right)).flatten()
+    own = UnitSystem(units, torch.tensor(curvature), torch.ones(17, 2).double())
+    found = own.solve(torch.tensor(right)).flatten()
     np.testing.assert_allclose(found, np.linalg.solve(dense, right.ravel()), atol=1e-7)
 
 
