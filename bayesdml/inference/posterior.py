@@ -1,19 +1,22 @@
 """Draw from the posterior of the network's weights and the globals."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from bayesdml._util.runtime import run_tasks, stage
+from bayesdml._util.runtime import isolated, run_tasks, stage
 from bayesdml._util.seeds import Stream, child_seed
 from bayesdml.core.problem import Problem
 from bayesdml.core.settings import Settings
 from bayesdml.inference.assembly import build_model
 from bayesdml.inference.laplace import needs_sandwich
 from bayesdml.inference.model import BayesianModel
-from bayesdml.inference.nuts import nearly_normal, run_chain
+from bayesdml.inference.nuts import run_nuts
+from bayesdml.inference.quarter_turns import quarter_turns
 from bayesdml.inference.svi import Guide, run_svi
 from bayesdml.inference.whitening import Whitened, whiten
 from bayesdml.network import Network
@@ -122,12 +125,18 @@ def _run_chains(
     total = chains * (settings.warmup + settings.draws) if serial else chains
     with stage("NUTS", total, progress) as advance:
         seeds = (child_seed(settings.seed, Stream.CHAINS, chain) for chain in range(chains))
-        shared = (whitened, nearly_normal(whitened), settings.warmup, settings.draws)
-        tasks = [(*shared, seed, advance if serial else None) for seed in seeds]
+        chain = quarter_turns(whitened) or partial(run_nuts, whitened)
+        lengths = settings.warmup, settings.draws
+        tasks = [(chain, seed, *lengths, advance if serial else None) for seed in seeds]
         runs = []
-        for run in run_tasks(run_chain, tasks, settings.n_jobs):
+        for run in run_tasks(_seeded, tasks, settings.n_jobs):
             runs.append(run)
             if not serial:
                 advance()
     stats = {name: torch.stack([run[1][name] for run in runs]) for name in runs[0][1]}
     return torch.stack([run[0] for run in runs]), stats
+
+
+def _seeded(chain: Callable[..., Any], seed: int, *arguments: Any) -> Any:
+    with isolated(seed):
+        return chain(*arguments)

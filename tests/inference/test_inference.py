@@ -1,5 +1,7 @@
 """SVI and NUTS: that they agree, and that they say when they have failed."""
 
+import warnings
+
 import numpy as np
 import pandas as pd
 import pyro.distributions as dist
@@ -54,7 +56,8 @@ def test_svi_says_when_it_ran_out_of_steps(monkeypatch):
 @pytest.mark.parametrize("normal", [True, False])
 def test_nuts_matches_quadrature_under_either_force(monkeypatch, normal):
     """Nine events make the posterior of their log rate skewed, so its mean is not its mode."""
-    monkeypatch.setattr("bayesdml.inference.posterior.nearly_normal", lambda _: normal)
+    if not normal:
+        monkeypatch.setattr("bayesdml.inference.posterior.quarter_turns", lambda _: None)
     frame = pd.DataFrame({"y": [0, 1, 2, 0, 1, 0, 3, 0, 1, 1], "t": np.linspace(-1, 1, 10)})
     priors = {"Intercept": dist.Normal(0.0, 3.0), "t": 0.0}
     options = {"method": "nuts", "chains": 1, "draws": 3000}
@@ -69,10 +72,21 @@ def test_nuts_matches_quadrature_under_either_force(monkeypatch, normal):
     assert abs(draws.mean() - mass @ grid) < 0.025 < abs(grid[mass.argmax()] - mass @ grid)
     assert draws.var() == pytest.approx(mass @ grid**2 - (mass @ grid) ** 2, rel=0.15)
     assert np.ptp(idata.sample_stats["lp"].values.ravel() - log_density(draws)) < 1e-5
+    assert (idata.sample_stats["step_size"].values == np.pi / 2).all() == normal
+
+
+def test_a_posterior_far_from_normal_follows_its_gradient():
+    """With no event, the log rate's posterior is half of its wide prior."""
+    frame = pd.DataFrame({"y": [0] * 9 + [1], "t": [0.0] * 5 + [1.0] * 5})
+    options = {"method": "nuts", "chains": 1, "draws": 10, "warmup": 0}
+    with warnings.catch_warnings(action="ignore"):
+        idata = fit("y ~ t", frame, family="poisson", **options).idata
+    assert (idata.sample_stats["step_size"].values != np.pi / 2).all()
 
 
 def test_nuts_reports_divergences(monkeypatch):
     kernel = nuts._Kernel
+    monkeypatch.setattr("bayesdml.inference.posterior.quarter_turns", lambda _: None)
     monkeypatch.setattr(
         nuts,
         "_Kernel",
