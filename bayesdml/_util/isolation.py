@@ -98,6 +98,22 @@ def waiting() -> Iterator[None]:
         own.restore()
 
 
+def callers_threads() -> int:
+    """torch's thread count outside `isolated`, or 1 where no such call is under way."""
+    return 1 if _THREAD.found is None else _THREAD.found.threads
+
+
+def lend_turn() -> Callable[[], None]:
+    """What a thread calls first to work within this one's turn, and on one core as it does."""
+    found = _THREAD.found
+
+    def join() -> None:
+        _THREAD.found = found
+        torch.set_num_threads(1)
+
+    return join
+
+
 def isolated_methods(cls: Class) -> Class:
     """Run each public method and property of a class under `isolated`.
 

@@ -1,6 +1,7 @@
 """Train a network on some of a problem's rows: for the posterior, or for one fold."""
 
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 import torch
@@ -10,7 +11,7 @@ from bayesdml import families
 from bayesdml.absorption import AbsorbedLoss, within
 from bayesdml.core.assignment import learning_objective
 from bayesdml.core.problem import Problem
-from bayesdml.families import Rows
+from bayesdml.families import Likelihood, Rows
 from bayesdml.network import (
     Activations,
     Architecture,
@@ -57,6 +58,19 @@ def constant_fit(problem: Problem, rows: Tensor) -> Tensor:
     ].weights
 
 
+@cache
+def mean_criterion(family: str, slopes: int, device: torch.device) -> Likelihood:
+    """A built-in family as the loss of an inner regression, which any rows may be put to.
+
+    The trainer estimates the dispersion, so the family's own global is held at 1.
+    """
+    y = torch.tensor([0.0, 1.0] if family == "logit" else [1.0, 2.0], dtype=torch.float64)
+    rows = Rows(y.to(device), y.new_ones(2, slopes, device=device))
+    fixed = {"normal": {"scale": 1.0}, "gamma": {"shape": 1.0}}.get(family)
+    terms = [f"t{j}" for j in range(slopes)]
+    return families.bind(families.resolve(family), rows, outcome="y", terms=terms, fixed=fixed)
+
+
 def grow_treatment(
     problem: Problem,
     rows: slice | Tensor,
@@ -66,9 +80,7 @@ def grow_treatment(
 ) -> Network:
     """A network for the mean of one treatment column, grown by least squares."""
     data = Rows(t, t.new_zeros(len(t), 0))
-    likelihood = families.bind(
-        families.resolve("normal"), data, outcome="treatment", terms=[], fixed={"scale": 1.0}
-    )
+    likelihood = mean_criterion("normal", 0, t.device)
     objective = replace(problem.objective.take(rows), likelihood=likelihood, rows=data)
     wiring = replace(problem.wiring, allowed=(allowed,), fixed={})
     return train(absorbing(problem, objective, rows), activations, wiring)[0]

@@ -27,6 +27,9 @@ from bayesdml.nuisance import (
 from bayesdml.nuisance.instrumented import InstrumentedLaw
 from bayesdml.nuisance.learners import LawLearner
 
+# Rows × inputs from which folds in threads finish sooner.
+_THREADED_CELLS = 100_000
+
 
 @dataclass(frozen=True)
 class Trainer:
@@ -61,6 +64,7 @@ class Trainer:
                 self._law_learner(problem),
                 settings.folds,
                 three_way=settings.split == "three-way",
+                side_by_side=self._threads_pay(problem),
             )
             splits = _repeated(plan, settings, self.progress)
         else:
@@ -68,6 +72,11 @@ class Trainer:
         posterior = sample_posterior(problem, network, settings, self.progress, self.guide)
         known = self.known is not None
         return Estimator(problem, settings, self.architecture, posterior, tuple(splits), known)
+
+    def _threads_pay(self, problem: Problem) -> bool:
+        """The folds are large, and have no learner of the user's, which would draw numbers."""
+        own = self.architecture is None and self.learner is None
+        return own and problem.inputs.is_cpu and problem.inputs.numel() >= _THREADED_CELLS
 
     def _law_learner(self, problem: Problem) -> LawLearner[Any]:
         if self.known is not None:

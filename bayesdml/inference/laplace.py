@@ -1,16 +1,17 @@
 """The Laplace approximation of the weights' posterior, at the prior scales that the data favour."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from bayesdml._util.runtime import chunks
+from bayesdml._util.threads import in_threads
 from bayesdml.core.problem import Problem
 from bayesdml.inference.model import BayesianModel, Quadratic
 from bayesdml.inference.scales import settle_scales
-from bayesdml.network import Design, expand
+from bayesdml.network import expand
 from bayesdml.network.factorise import cholesky
 
 _MAX_STEPS = 60
@@ -35,6 +36,14 @@ class Laplace:
     factor: Tensor
     expansion: Quadratic
     noise: Tensor | None
+
+
+class _Chunk(NamedTuple):
+    """Some rows' loss to second order, and each one's gradient (M, rows) if a sandwich needs it."""
+
+    part: slice
+    expansion: Quadratic
+    row_gradients: Tensor | None
 
 
 def find_mode(model: BayesianModel) -> Laplace:
@@ -109,35 +118,42 @@ def _gradient(value: Tensor, coordinates: Tensor) -> Tensor:
     return torch.autograd.grad(value, coordinates, create_graph=True, materialize_grads=True)[0]
 
 
-def _designs(model: BayesianModel) -> Iterator[tuple[slice, Design]]:
-    problem = model.problem
-    width = max(min(len(model.network.weights), _CHUNK_WIDTH), model.network.n_parameters**2 // 50)
-    for part in chunks(problem.n, width):
-        whole = part.stop - part.start == problem.n
-        yield part, model.design if whole else model.design_of(part)
-
-
 def _expand(model: BayesianModel, weights: Tensor) -> tuple[Quadratic, Tensor | None]:
     """The loss to second order, and its gradient's covariance if a sandwich is needed."""
     problem, size, robust = model.problem, len(weights), needs_sandwich(model.problem)
-    loss, gradient, hessian = 0.0, torch.zeros_like(weights), weights.new_zeros(size, size)
+    loss, gradient, hessian = (
+        weights.new_zeros(()),
+        torch.zeros_like(weights),
+        weights.new_zeros(size, size),
+    )
     noise, cluster = torch.zeros_like(hessian), problem.cluster
     sums = None if cluster is None else weights.new_zeros(size, int(cluster.max()) + 1)
-    for part, design in _designs(model):
+
+    def of_chunk(part: slice) -> _Chunk:
+        design = model.design if part.stop - part.start == problem.n else model.design_of(part)
         per_row = len(design.owner) > design.n_parameters
         here = expand(problem.objective.take(part), design.phi(weights), per_row)
-        loss += here.loss
-        gradient += design.gradient(here.score)
-        hessian += here.hessian(design, problem.objective.n_terms, True, model.divisor)
+        bend = here.hessian(design, problem.objective.n_terms, True, model.divisor)
+        rows = design.row_gradients(here.score) if robust else None
+        return _Chunk(part, Quadratic(weights, here.loss, design.gradient(here.score), bend), rows)
+
+    def add(chunk: _Chunk) -> None:
+        loss.add_(chunk.expansion.loss)
+        gradient.add_(chunk.expansion.gradient)
+        hessian.add_(chunk.expansion.hessian)
+        if (rows := chunk.row_gradients) is None:
+            return
         if sums is not None and cluster is not None:
-            sums.index_add_(1, cluster[part], design.row_gradients(here.score))
-        elif robust:
-            rows = design.row_gradients(here.score)
-            noise += rows @ rows.T
+            sums.index_add_(1, cluster[chunk.part], rows)
+        else:
+            noise.addmm_(rows, rows.T)
+
+    width = max(min(size, _CHUNK_WIDTH), model.network.n_parameters**2 // 50)
+    in_threads(of_chunk, list(chunks(problem.n, width)), add, model.network.threads_pay)
     if sums is not None:
         noise = torch.cov(sums).reshape(size, size) * sums.shape[1]
     _hold_at_bounds(model, weights, gradient, hessian)
-    return Quadratic(weights, loss, gradient, hessian), noise if robust else None
+    return Quadratic(weights, float(loss), gradient, hessian), noise if robust else None
 
 
 def _hold_at_bounds(

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from bayesdml._util.runtime import on_host, take_rows
+from bayesdml._util.threads import overlapping
 from bayesdml.network.factorise import cholesky
 
 # Every Newton step runs these updates again, so a few at a time are enough.
@@ -48,6 +49,7 @@ class GroupPriors:
     design_effect: Tensor
 
 
+@overlapping
 @np.errstate(all="ignore")
 def weigh(evidence: Evidence, priors: GroupPriors) -> tuple[Tensor, Tensor, Tensor]:
     """Learn the groups' variances and prune; returns variances (G,), kept (G,) and weights (M,)."""

@@ -1,6 +1,6 @@
 """The output layer: each parameter is a constant plus weighted, centred hidden activations."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import accumulate, pairwise, starmap
@@ -8,11 +8,14 @@ from itertools import accumulate, pairwise, starmap
 import torch
 from torch import Tensor
 
-from bayesdml._util.runtime import chunks
+from bayesdml._util.runtime import CHUNK_ELEMENTS, chunks
+from bayesdml._util.threads import in_threads, overlapping
 from bayesdml.network.units import Activations, Unit
 
 # Features in a strip of the Hessian. Fewer would make each product less efficient.
 _STRIP = 96
+# Chunks of at least 4,000 rows hide the cost of a call for each unit.
+_CHUNK_WIDTH = 100
 
 
 @dataclass(frozen=True)
@@ -48,6 +51,17 @@ class Design:
         hidden = (self.features[span] @ score[:, p].contiguous() for p, span in self._spans)
         return torch.cat([score.sum(0), *hidden])
 
+    @overlapping
+    def squared_gradients(self, *scores: Tensor) -> Tensor:
+        """`gradient` of each score under the squared features, (scores, M)."""
+        stacked = torch.stack([score.T for score in scores], 1)
+        parts = [stacked.sum(2).T]
+        for p, span in self._spans:
+            strips = self.features[span].split(max(CHUNK_ELEMENTS // stacked.shape[2], 1))
+            parts += [stacked[p] @ strip.square().T for strip in strips]
+        return torch.cat(parts, 1)
+
+    @overlapping
     def hessian(self, curvature: Tensor) -> Tensor:
         """The summed Hessian in the weights, (M, M), from the Hessians in φ, (n, P, P)."""
         size = self.n_parameters
@@ -93,27 +107,48 @@ class Network:
     def n_parameters(self) -> int:
         return len(self.weights) - len(self.centre)
 
+    @property
+    def threads_pay(self) -> bool:
+        """It has activations to compute, on the CPU, and no user's module among them."""
+        plain = not any(unit.calls_module for unit in self.units)
+        return bool(self.units) and plain and self.weights.is_cpu
+
     def design(self, inputs: Tensor) -> Design:
         """The output layer's features at inputs (d, n)."""
         features = stack_features(Activations(inputs), self.units, self.n_parameters)
         features[self.n_parameters :] -= self.centre[:, None]
         return Design(features, self.owner, self.n_parameters)
 
-    def __call__(self, inputs: Tensor) -> Tensor:
-        """Fitted parameters (n, P) at inputs (d, n)."""
-        parts = chunks(inputs.shape[1], len(self.weights))
-        return torch.cat([self.design(inputs[:, part]).phi(self.weights) for part in parts])
+    def __call__(self, inputs: Tensor, rows: Tensor | None = None) -> Tensor:
+        """Fitted parameters (n, P) at inputs (d, n), or at some `rows` of them."""
+        if rows is not None:
+            # A share at a time, since a copy of half the inputs may be large.
+            return torch.cat([self(inputs[:, part]) for part in rows.split(CHUNK_ELEMENTS // 4)])
+        return torch.cat(self._by_chunk(inputs, lambda design, _: design.phi(self.weights)))
 
     def recentred(self, inputs: Tensor, row_weights: Tensor) -> "Network":
         """The same function, with activations centred on these weighted rows."""
         size = self.n_parameters
-        parts = chunks(inputs.shape[1], len(self.weights))
-        sums = [self.design(inputs[:, part]).features[size:] @ row_weights[part] for part in parts]
+        sums = self._by_chunk(
+            inputs, lambda design, part: design.features[size:] @ row_weights[part]
+        )
         shift = torch.stack(sums).sum(0) / row_weights.sum()
         weights = self.weights.index_add(0, self.owner[size:], shift * self.weights[size:])
         return replace(self, centre=self.centre + shift, weights=weights)
 
+    def _by_chunk(self, inputs: Tensor, read: Callable[[Design, slice], Tensor]) -> list[Tensor]:
+        results: list[Tensor] = []
+        parts = list(chunks(inputs.shape[1], min(len(self.weights), _CHUNK_WIDTH)))
+        in_threads(
+            lambda part: read(self.design(inputs[:, part]), part),
+            parts,
+            results.append,
+            self.threads_pay,
+        )
+        return results
 
+
+@overlapping
 def stack_features(activations: Activations, units: Sequence[Unit], constants: int) -> Tensor:
     """Rows of ones, then the units' activations, uncentred: (M, n)."""
     ones = activations.inputs.new_ones(constants, activations.inputs.shape[1])

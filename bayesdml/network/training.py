@@ -260,6 +260,7 @@ class _Layer:
         for (p, group), stays, scale, weights in zip(members, kept, variance, parts, strict=True):
             if stays:
                 self.groups[p].append(replace(group, variance=scale, weights=weights))
+        self.activations.keep_only(group.unit for groups in self.groups for group in groups)
 
     def _design_effects(self, design: Design, label: Tensor) -> Tensor:
         """For each group, its gradient's variance against what the curvature implies.
@@ -270,10 +271,10 @@ class _Layer:
         effects, cluster = self.start.new_ones(int(label[-1]) + 1), self.objective.cluster
         if len(effects) == self.size:
             return effects
-        squares = replace(design, features=design.features.square())
-        observed = torch.bincount(label, squares.gradient(self.here.score.square()))
-        implied = squares.gradient(self.here.curvature.diagonal(0, 1, 2).relu()) * self.dispersion
-        effects = (observed / torch.bincount(label, implied)).nan_to_num(1.0, 1.0).clamp(min=1)
+        bend = self.here.curvature.diagonal(0, 1, 2).relu() * self.dispersion
+        observed, implied = design.squared_gradients(self.here.score.square(), bend)
+        ratios = torch.bincount(label, observed) / torch.bincount(label, implied)
+        effects = ratios.nan_to_num(1.0, 1.0).clamp(min=1)
         if cluster is not None:
             rows = design.row_gradients(self.here.score)
             rows -= rows.mean(1, keepdim=True)

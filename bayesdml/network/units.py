@@ -1,9 +1,9 @@
 """Hidden units: a small graph of inputs, weighted sums, curves, steps and products."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from typing import Literal
 
 import torch
@@ -68,6 +68,10 @@ class Unit:
     def __post_init__(self) -> None:
         make_contiguous(self)
 
+    @cached_property
+    def calls_module(self) -> bool:
+        return self.module is not None or any(child.calls_module for child in self.children)
+
     @property
     def trained_weights(self) -> list[Tensor]:
         """Those of a module, or of a dense network from its last layer down; otherwise none."""
@@ -89,6 +93,10 @@ class Activations:
         if unit not in self._known:
             self._known[unit] = self._compute(unit)
         return self._known[unit]
+
+    def keep_only(self, units: Iterable[Unit]) -> None:
+        """Free the other units' activations."""
+        self._known = {unit: self._known[unit] for unit in units if unit in self._known}
 
     def lines(self, positions: Sequence[int], rows: slice = slice(None)) -> Tensor:
         """A copy of these inputs on these rows, (k, rows)."""

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from bayesdml._util.runtime import chunks
+from bayesdml._util.threads import in_threads
 from bayesdml.absorption import AbsorbedLoss
 from bayesdml.core.assignment import learning_objective
 from bayesdml.core.problem import Problem
@@ -42,13 +43,17 @@ class _OutOfFold:
 
 @dataclass(frozen=True)
 class CrossFitting:
-    """How a problem's nuisances are learnt. With `three_way`, θ and Λ see separate halves."""
+    """How a problem's nuisances are learnt. With `three_way`, θ and Λ see separate halves.
+
+    `side_by_side` lets the folds be learnt in threads, so the learners may draw no random numbers.
+    """
 
     problem: Problem
     theta: ThetaLearner
     treatment: LawLearner[Any]
     folds: int
     three_way: bool
+    side_by_side: bool = False
 
     def split(self, seed: int, advance: Callable[[], object] | None = None) -> Nuisances:
         """The values of one random split. `advance` is called after each fold."""
@@ -144,14 +149,20 @@ class CrossFitting:
     def _predict(self, folds: Sequence[Fold], advance: Callable[[], object] | None) -> _OutOfFold:
         phi = self.problem.weights.new_empty(self.problem.n, len(self.problem.likelihood.names))
         neighbour, pieces, grown = torch.empty_like(phi), [], []
-        for k, fold in enumerate(folds):
-            model = self.theta.learn(fold.theta_rows)
-            for values, rows in (phi, fold.held), (neighbour, folds[k - 1].held):
+
+        def learn(k: int) -> tuple[Sequence[Group], Any]:
+            model = self.theta.learn(folds[k].theta_rows)
+            for values, rows in (phi, folds[k].held), (neighbour, folds[k - 1].held):
                 values[rows] = model.predict(rows)
-            grown.append(model.groups)
-            pieces.append(self.treatment.learn(fold, model))
+            return model.groups, self.treatment.learn(folds[k], model)
+
+        def receive(learnt: tuple[Sequence[Group], Any]) -> None:
+            grown.append(learnt[0])
+            pieces.append(learnt[1])
             if advance:
                 advance()
+
+        in_threads(learn, range(len(folds)), receive, self.side_by_side)
         return _OutOfFold(phi, neighbour, self.treatment.assemble(folds, pieces), grown)
 
     def _curvature(

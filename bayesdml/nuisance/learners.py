@@ -90,7 +90,7 @@ class _BoundedNetwork:
     highest: Tensor
 
     def predict(self, rows: Tensor) -> Tensor:
-        return self.network(self.inputs[:, rows]).clamp(self.lowest, self.highest)
+        return self.network(self.inputs, rows).clamp(self.lowest, self.highest)
 
 
 @dataclass(frozen=True)

@@ -11,11 +11,10 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from bayesdml import families
 from bayesdml.absorption import within
 from bayesdml.core.assignment import learning_objective
 from bayesdml.core.problem import Problem
-from bayesdml.core.training import absorbing, net_of_units
+from bayesdml.core.training import absorbing, mean_criterion, net_of_units
 from bayesdml.families import Rows
 from bayesdml.network import (
     Activations,
@@ -79,7 +78,7 @@ class NetworkLaw:
     def learn(self, fold: Fold, theta: ThetaModel) -> Prediction:
         used, held = fold.law_rows, fold.held
         activations = Activations(self.covariates.inputs[:, used])
-        at = self.covariates.inputs[:, held]
+        at = self.covariates.inputs
         shared = self.covariates.kept(theta.groups, len(used))
         cell, cells = self.cell[used], len(self.levels)
 
@@ -88,7 +87,7 @@ class NetworkLaw:
             rows = (cell >= c).nonzero()[:, 0]
             subset = activations if c == 0 else Activations(activations.inputs[:, rows])
             network = self._fit("logit", (cell[rows] == c).to(at), used[rows], subset, shared)
-            logit = network(at)[:, 0]
+            logit = network(at, held)[:, 0]
             chances.append(left * logit.sigmoid())
             left = left * (-logit).sigmoid()
 
@@ -102,14 +101,14 @@ class NetworkLaw:
             mean = self._fit("normal", values, used, activations, shared, dummies[cell])
             trained = design @ mean(activations.inputs)[:, :cells].T
             fitted = trained.gather(0, cell[None])[0]
-            centres[:, :, j] = (design @ mean(at)[:, :cells].T).clamp(*fitted.aminmax())
+            centres[:, :, j] = (design @ mean(at, held)[:, :cells].T).clamp(*fitted.aminmax())
             squares = net_of_units(self.problem, values - fitted, used).square()
             typical = squares.mean().clamp(min=1e-12 * float(self.t[:, j].var()))
             scale[:, j] = typical.sqrt()
             if len(self.continuous) <= _MAX_VARIANCE_MODELS:
                 variance = self._fit("gamma", squares / typical + 0.01, used, activations, [])
                 seen = variance(activations.inputs)[:, 0]
-                scale[:, j] *= (variance(at)[:, 0].clamp(seen.min(), seen.max()) / 2).exp()
+                scale[:, j] *= (variance(at, held)[:, 0].clamp(seen.min(), seen.max()) / 2).exp()
         return Prediction(centres, torch.stack([*chances, left]), scale)
 
     def assemble(self, folds: Sequence[Fold], predictions: Sequence[Prediction]) -> TreatmentLaw:
@@ -147,12 +146,7 @@ class NetworkLaw:
         t: Tensor | None = None,
     ) -> Network:
         rows = Rows(y, y.new_zeros(len(y), 0) if t is None else t)
-        terms = [f"cell {c}" for c in range(rows.t.shape[1])]
-        # The dispersion is estimated by the trainer, so the family's own global is not needed.
-        fixed = {"normal": {"scale": 1.0}, "gamma": {"shape": 1.0}}.get(family)
-        likelihood = families.bind(
-            families.resolve(family), rows, outcome="treatment", terms=terms, fixed=fixed
-        )
+        likelihood = mean_criterion(family, rows.t.shape[1], y.device)
         objective = replace(self.objective.take(used), likelihood=likelihood, rows=rows)
         # A variance is pooled over the units, as θ is.
         whole = absorbing(self.problem, objective, used) if family == "normal" else objective

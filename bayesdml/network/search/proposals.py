@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 
 from bayesdml._util.runtime import on_host, take_rows
+from bayesdml._util.threads import overlapping
 from bayesdml.network.groups import Group, input_unit, score_without
 from bayesdml.network.keys import Key, Levels, Product, Shared
 from bayesdml.network.levels import factor_levels
@@ -44,6 +45,7 @@ def _of_lines(key: Product) -> bool:
 class Search:
     """The candidates open to a parameter that may read the inputs `allowed`."""
 
+    @overlapping
     def __init__(
         self,
         activations: Activations,
@@ -70,6 +72,7 @@ class Search:
             self._singles[position] = input_unit([position])
         return self._singles[position]
 
+    @overlapping
     @np.errstate(all="ignore")
     def propose(self, present: Sequence[Group], score: Tensor, spread: Tensor) -> list[Group]:
         """New groups, given each row's gradient and that gradient's variance, both (n,)."""
@@ -105,6 +108,7 @@ class Search:
         ranked = [i for i in dict.fromkeys([*used, *partners]) if i in tame]
         return found + propose_ridges(activations, ranked, present, score, spread)
 
+    @overlapping
     @np.errstate(all="ignore")
     def scan(self, present: Sequence[Group], score: Tensor, spread: Tensor) -> list[Group]:
         """Groups from the costlier searches, which need no part of them to be `present`."""
