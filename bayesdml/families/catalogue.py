@@ -12,7 +12,7 @@ import pyro
 import pyro.distributions as dist
 from pyro.distributions import Distribution
 from torch import Tensor
-from torch.nn.functional import logsigmoid, pad
+from torch.nn.functional import pad
 from torch.special import log_ndtr
 
 from . import distributions as safe
@@ -115,7 +115,7 @@ def outlier_proof_scale(tau: float, y: Tensor) -> dict[str, float]:
 @builtin(BINARY, "log odds", mean_only=True, affine=True, discrete=True, centre="probability")
 def logit(eta: Tensor) -> Distribution:
     """P(y = 1) = σ(η)."""
-    return safe.Bernoulli(eta, logsigmoid)
+    return safe.Logit(eta)
 
 
 @builtin(BINARY, "probit index", mean_only=True, affine=True, discrete=True, centre="probability")
@@ -136,7 +136,7 @@ def binomial(eta: Tensor, trials: Tensor) -> Distribution:
 @builtin(UNIT, "log odds", quasi=True, mean_only=True, affine=True)
 def fractional_logit(eta: Tensor) -> Distribution:
     """E[y] = σ(η) on [0, 1], by the Bernoulli criterion (Papke and Wooldridge 1996)."""
-    return safe.Bernoulli(eta, logsigmoid)
+    return safe.Logit(eta)
 
 
 @builtin(UNIT, "probit index", quasi=True, mean_only=True, affine=True)

@@ -243,6 +243,16 @@ class Bernoulli(Elementwise):
         return (self.uniform(sample_shape) < self.mean).to(self.eta.dtype)
 
 
+class Logit(Bernoulli):
+    def __init__(self, eta: Tensor) -> None:
+        super().__init__(eta, logsigmoid)
+
+    @property
+    def mean(self) -> Tensor:
+        """Curves take it at every row, point and draw, and this is four times as fast."""
+        return self.eta.sigmoid()
+
+
 class Binomial(dist.Binomial):
     """torch's log density has a kink at logit 0, where its Hessian comes out as zero."""
 

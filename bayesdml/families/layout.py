@@ -49,7 +49,7 @@ class ScalarIndices(Layout):
         for _ in range(self.index_count):
             index = next(columns)
             for treatment in treatments:
-                index = index + next(columns) * treatment
+                index = torch.addcmul(index, next(columns), treatment)
             indices.append(index)
         if rows.offset is not None:
             indices[0] = indices[0] + rows.offset

@@ -1,5 +1,6 @@
 """The law of T given X, as a few weighted nodes per row over which expectations are sums."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any
@@ -43,6 +44,13 @@ class TreatmentLaw:
     @property
     def discrete(self) -> bool:
         return len(self.residuals) == 1
+
+    def without(self, columns: Sequence[int]) -> "TreatmentLaw":
+        """For a function that reads none of these columns: one residual, if only they have any."""
+        moving = self.residuals.ne(0).any(0).nonzero()[:, 0].tolist()
+        if self.discrete or self.available is not None or not set(moving) <= set(columns):
+            return self
+        return replace(self, residuals=self.residuals[:1], masses=self.masses.new_ones(1))
 
     def nodes(self, rows: Rows, part: slice | Tensor) -> tuple[Rows, Tensor]:
         """`rows[part]` at every node, on a leading axis of K, and the nodes' masses (K, n)."""

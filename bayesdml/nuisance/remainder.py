@@ -70,7 +70,8 @@ def moment_bias(
     for part in chunks(problem.n, 2 * plug_in.shape[1]):
         around = _either_side(phi[part], remainder.error[part])
         moments = estimand.moments(State(problem, around, problem.rows.take(part), part))
-        bias[part] = plug_in[part] - moments.expand(2, *plug_in[part].shape).mean(0)
+        above, below = moments.expand(2, *plug_in[part].shape)
+        torch.add(plug_in[part], above + below, alpha=-0.5, out=bias[part])
     # Where a step leaves H's domain the expansion does not hold, and the row stays as it is.
     return bias.nan_to_num_(0.0, 0.0, 0.0).div_(_STEP**2)
 
