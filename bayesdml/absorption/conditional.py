@@ -51,13 +51,21 @@ def condition(eta: Tensor, y: Tensor, unit: Tensor) -> Conditional:
     total = sums(y)
     mixed = (total > 0) & (total < sizes)
     goal = torch.where(mixed, total, sizes / 2)
-    shift = (goal / sizes).logit() - sums(eta) / sizes
+    level = (goal / sizes).logit()
+    low, high = (
+        level.scatter_reduce(0, unit, level[unit] - eta, end, include_self=False)
+        for end in ("amin", "amax")
+    )
+    shift = level - sums(eta) / sizes
     for _ in range(_MAX_CENTRING):
         p = (eta + shift[unit]).sigmoid()
         excess, variance = sums(torch.stack([p, p * (1 - p)], 1)).T
-        if not ((excess := excess - goal).abs() > _CENTRED).any():
+        if not (far := ((excess := excess - goal).abs() > _CENTRED) & mixed).any():
             break
-        shift = shift - (excess / variance.clamp(min=1e-12)).clamp(-2, 2)
+        # Newton's step, or bisection where it would leave the half of the range next to it.
+        low, high = low.where(excess > 0, shift), shift.where(excess > 0, high)
+        reach = (high - low) / 2
+        shift = shift - (excess / variance.clamp(min=1e-12)).clamp(-reach, reach) * far
     centred = eta + shift[unit]
 
     count = min(_NODES, int(sizes.max()) // 2 + 1)
@@ -78,7 +86,7 @@ def condition(eta: Tensor, y: Tensor, unit: Tensor) -> Conditional:
     odds = torch.where(mixed[unit], (centred + ratio), _CERTAIN * (2 * y - 1))
     odds = odds.clamp(-_CERTAIN, _CERTAIN)
     chance = (terms.real.sum(1) * 2 / period).clamp(min=1e-300).log()
-    exact = (softplus(centred) - y * centred + (chance / sizes)[unit]) * mixed[unit]
+    exact = (softplus(centred) - y * centred + (chance / sizes)[unit]).where(mixed[unit], 0.0)
     plain = spread = odds.sigmoid() * (-odds).sigmoid()
     for _ in range(_SCALING_ROUNDS):
         spread = plain / (1 - spread / sums(spread)[unit]).clamp(min=0.01)

@@ -22,7 +22,7 @@ from bayesdml.network.objective import Expansion, Profiled
 # Newton's decrement for each row, in units of the noise. Under the first, the last step is taken
 # on the quadratic model alone.
 _ROUGH, _EXACT = 1e-4, 1e-13
-_MAX_STEPS, _MAX_HALVINGS = 100, 30
+_MAX_STEPS, _MAX_HALVINGS = 50, 12
 # Behind a link, the longest step of the index. A logarithm starts to bend well before that.
 _LONGEST, _BENT = 4.0, 1.0
 # The log mean, against the others', of a unit whose counts are all zero.
@@ -84,6 +84,22 @@ class Solution(Expansion):
     def responses(self) -> Tensor:
         """How far the effects fall as each parameter rises by one in every row, (L, K, P)."""
         return self.system.solve(self.system.units.sums(self.coupling))
+
+    @cached_property
+    def information(self) -> Tensor:
+        """About a constant φ, (P, P), once effects of mean zero have adapted to it."""
+        cross = self.centred(self.system.units.sums(self.coupling))
+        return self.curvature.sum(0) - cross.flatten(0, 1).T @ self.system.solve(cross).flatten(
+            0, 1
+        )
+
+    def per_row(self) -> tuple[Tensor, Tensor]:
+        noise, bend = super().per_row()
+        slopes = [p for p in range(len(noise)) if p not in self.at]
+        noise[slopes] = self.net(self.score[:, None])[:, 0, slopes].square().mean(0)
+        cross = self.system.units.sums(self.coupling)
+        bend[slopes] -= (cross * self.responses).sum((0, 1))[slopes] / len(self.score)
+        return noise, bend
 
     def adapted(self, changes: Tensor) -> Tensor:
         """Changes of φ, (n, P, m), with the effects' own response in them."""
@@ -216,7 +232,9 @@ class AbsorbedLoss(Profiled):
                 step = step / 2
             else:
                 return here, torch.zeros_like(step)
-            here = there
+            here, gain = there, here.loss - there.loss
+            if not gain > 1e-15 * abs(here.loss):
+                return here, torch.zeros_like(step)
         return here, step
 
     def _sweep(self, here: Solution) -> Tensor:

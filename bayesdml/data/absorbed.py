@@ -18,6 +18,10 @@ from bayesdml.data.groupings import is_nested, joint_codes
 from bayesdml.data.jumps import jumps_with
 from bayesdml.data.units import UnitSet
 
+# A set with each row's unit; and y with t.
+Coded = tuple[UnitSet, np.ndarray]
+Outcomes = tuple[np.ndarray, np.ndarray]
+
 MAX_UNITS = 5_000_000
 # With fewer levels than this, errors clustered by them would be too rough to be the default.
 _LEAST_LEVELS = 20
@@ -45,7 +49,7 @@ def absorb(
     formula: Formula,
     columns: Mapping[str, Column],
     cluster: np.ndarray | None,
-    outcomes: tuple[np.ndarray, np.ndarray] | None,
+    outcomes: Outcomes | None,
 ) -> Absorbed:
     """`outcomes` are y and t, or None where no covariate may be absorbed unasked."""
     used = {*formula.outcome.sources, *sources_of(formula.treatments)}
@@ -55,15 +59,18 @@ def absorb(
             "role."
         )
     found = [_set_of(names, columns) for names in asked]
-    notes, kept = [], []
-    for term in formula.covariates:
-        own, why = _as_set(term, columns, cluster, outcomes) if outcomes else (None, "")
-        if own is not None and not any(is_nested(codes, own[1]) for _, codes in found):
+    notes, kept = [], list(formula.covariates)
+    # One set's effects can hide another's jumps, so each find starts the search again.
+    candidates = list(formula.covariates) if outcomes else []
+    while outcomes and (hit := _next_set(candidates, columns, cluster, _net(outcomes, found))):
+        term, own, why = hit
+        candidates.remove(term)
+        if not any(is_nested(codes, own[1]) for _, codes in found):
             found.append(own)
             notes.append(f"The covariate {own[0].name!r} {why}, so it acts as in absorb=.")
         # A number may still shape the effect.
-        if own is None or not _is_categorical(term, columns):
-            kept.append(term)
+        if _is_categorical(term, columns):
+            kept.remove(term)
     if not found:
         return Absorbed((), None, formula, cluster, [])
     found = _without_redundant(found)
@@ -83,15 +90,38 @@ def described(sets: Sequence[UnitSet]) -> str:
     return " and ".join(f"{each.name} ({counted(each.size, 'level')})" for each in sets)
 
 
-def _set_of(names: Sequence[str], columns: Mapping[str, Column]) -> tuple[UnitSet, np.ndarray]:
+def _net(outcomes: Outcomes, found: Sequence[Coded]) -> Outcomes:
+    """y and t less each set's means in turn, which is near enough to their effects."""
+    if not found:
+        return outcomes
+    values = pd.DataFrame(np.column_stack(outcomes))
+    for _, codes in found:
+        values -= values.groupby(codes).transform("mean")
+    return values[0].to_numpy(), values.to_numpy()[:, 1:]
+
+
+def _next_set(
+    terms: Sequence[Term],
+    columns: Mapping[str, Column],
+    cluster: np.ndarray | None,
+    outcomes: Outcomes,
+) -> tuple[Term, Coded, str] | None:
+    for term in sorted(terms, key=lambda term: not _is_categorical(term, columns)):
+        own, why = _as_set(term, columns, cluster, outcomes)
+        if own is not None:
+            return term, own, why
+    return None
+
+
+def _set_of(names: Sequence[str], columns: Mapping[str, Column]) -> Coded:
     return UnitSet.of({name: tidy(columns[name], name) for name in names})
 
 
 def _without_redundant(
-    found: Sequence[tuple[UnitSet, np.ndarray]],
-) -> list[tuple[UnitSet, np.ndarray]]:
+    found: Sequence[Coded],
+) -> list[Coded]:
     """A set adds nothing to a finer one that is nested in it."""
-    kept: list[tuple[UnitSet, np.ndarray]] = []
+    kept: list[Coded] = []
     for each, codes in sorted(found, key=lambda pair: -pair[0].size):
         if not any(is_nested(finer, codes) for _, finer in kept):
             kept.append((each, codes))
@@ -111,8 +141,8 @@ def _as_set(
     term: Term,
     columns: Mapping[str, Column],
     cluster: np.ndarray | None,
-    outcomes: tuple[np.ndarray, np.ndarray],
-) -> tuple[tuple[UnitSet, np.ndarray] | None, str]:
+    outcomes: Outcomes,
+) -> tuple[Coded | None, str]:
     """A covariate's units and the reason to absorb them, or None."""
     rows, names = len(outcomes[0]), sources_of([term])
     categorical = _is_categorical(term, columns)

@@ -227,7 +227,7 @@ def _propensities(
     if problem.wiring.varying == list(range(size)) and any(problem.likelihood.intercept_of):
         design = torch.nn.functional.pad(law.centres, (1, 0), value=1.0).permute(1, 2, 0)
         # A ridge far below the floor keeps a chance of exactly 0 from being singular.
-        typical = torch.cholesky_inverse(cholesky(curvature.whitener.T @ curvature.whitener))
+        typical = torch.cholesky_inverse(cholesky(curvature.whitener.mT @ curvature.whitener))
         built = torch.cholesky_solve(design, cholesky(curvature.raw + 1e-14 * typical))
         used = raw * (design * built).sum(1) / (design * (curvature.inverse @ design)).sum(1)
     return frozen(raw), frozen(used)

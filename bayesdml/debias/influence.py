@@ -71,10 +71,11 @@ def influence(problem: Problem, split: Nuisances, estimand: Estimand) -> Influen
             gradient = representer[part, varying]
             solved = curvature.inverse[part] @ gradient
             representer[part, varying] = solved - curvature.coupling[part] @ on_constants
-            exposure[part] = _length(curvature.whitener @ gradient)
+            whitener = curvature.whitener.expand_as(curvature.raw)[part]
+            exposure[part] = _length(whitener @ gradient)
             floored = curvature.eigenvalues[part, 0] < curvature.floor
             left = gradient[floored] - curvature.raw[part][floored] @ solved[floored]
-            uncorrected[part][floored] = _length(curvature.whitener @ left)
+            uncorrected[part][floored] = _length(whitener[floored] @ left)
             drift += unusual[part][floored].flatten() @ left.flatten(0, 1)
     representer[:, constant] = on_constants
     representer[:, list(problem.wiring.fixed)] = 0.0

@@ -48,7 +48,7 @@ class ConstantLeverage:
 
     def __init__(self, problem: Problem, split: Nuisances) -> None:
         self.free = [p for p in problem.wiring.constant if p < len(problem.likelihood.terms)]
-        score, found = split.score, split.balancer.found if split.balancer else None
+        score, found = split.score, split.solution
         if found is not None:
             self.free = [p for p in self.free if p not in found.at]
             score = found.net(score[:, None])[:, 0]
@@ -136,9 +136,9 @@ def absorbed_share(
     Effects that are nested in the clusters take none, since the representer is orthogonal to them.
     """
     share, data = jacobian.new_zeros(len(jacobian)), problem.data
-    if split.balancer is None or data.units is None:
+    if (found := split.solution) is None or data.units is None:
         return share
-    found, cluster = split.balancer.found, units(problem).cpu().numpy()
+    cluster = units(problem).cpu().numpy()
     pulls, own = (found.coupling[:, :1] @ representer)[:, 0] @ jacobian.T, found.coupling[:, 0, 0]
     for codes in data.units.T:
         if data.cluster is None or not is_nested(codes, cluster):

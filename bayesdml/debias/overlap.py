@@ -111,5 +111,5 @@ def dispersion(problem: Problem, split: Nuisances) -> float:
     """The score's variance over the curvature: 1 for a true likelihood, but any size for a loss."""
     if split.curvature is None:
         return 1.0
-    whitened = split.score[:, problem.wiring.varying] @ split.curvature.whitener.T
+    whitened = split.score[:, None, problem.wiring.varying] @ split.curvature.whitener.mT
     return float(whitened.square().sum() / split.curvature.eigenvalues.sum())

@@ -52,7 +52,7 @@ def find_separation(problem: Problem, split: Nuisances) -> Separation | None:
         return None
     size = len(problem.likelihood.terms)
     free = [p for p in range(size) if p not in problem.wiring.fixed]
-    phi, absorbed = (split.balancer.bare if split.balancer else split.phi)[0], problem.absorbed
+    phi, absorbed = split.bare[0], problem.absorbed
     if problem.wiring.varying:
         everyone = np.ones(problem.n, dtype=bool)
         phi = constant_fit(problem, training_rows(problem, everyone, np.random.default_rng(0)))
@@ -81,24 +81,27 @@ def find_separation(problem: Problem, split: Nuisances) -> Separation | None:
     step = -scale * (torch.linalg.pinv(bend * scale * scale[:, None], 1e-14, True) @ (scale * pull))
 
     # The other rows pin part of the step down, and only the rest of it is free.
-    pinned, count, largest = torch.zeros_like(bend), 0, 0.0
+    pinned, sizes, count, largest = torch.zeros_like(bend), torch.zeros_like(pull), 0, 0.0
     for part in parts:
         jacobian = _contrasts(problem, derivatives(part)[2], part)
         moves = (jacobian @ step).abs()
         still = jacobian[moves < _MOVES / 10]
         pinned, count = pinned + still.T @ still, count + int((moves >= _MOVES / 10).any(1).sum())
+        sizes += jacobian.square().sum((0, 1))
         largest = max(largest, float(moves.max()))
     if not largest > _MOVES:
         return None
-    lengths = torch.where(pinned.diagonal() > 0, pinned.diagonal().sqrt(), 1.0)
+    # Absorbed effects leave a trace of the step in the rows that it does not move.
+    sizes, nil = (pinned.diagonal(), 1e-11) if found is None else (sizes, 1e-6)
+    lengths = torch.where(sizes > 0, sizes.sqrt(), 1.0)
     values, vectors = torch.linalg.eigh(pinned / lengths / lengths[:, None])
-    null = vectors[:, values < 1e-11]
+    null = vectors[:, values < nil]
     direction = torch.zeros_like(phi)
     direction[free] = null @ (null.T @ (step * lengths)) / lengths / largest
     least = _loss(problem, phi)
     if not direction.any() or _loss(problem, phi + _FAR * direction) > least + 1e-3:
         return None
-    edge = _edge(problem, split.balancer.bare if split.balancer else split.phi, direction)
+    edge = _edge(problem, split.bare, direction)
     return Separation(direction, edge, _describe(problem, direction, count))
 
 

@@ -147,14 +147,14 @@ def measure_strength(problem: Problem, split: Nuisances) -> Strength | None:
     slope = phi[:, likelihood.slopes[data.endogenous[0]]]
     by_fold = torch.bincount(split.fold, slope) / torch.bincount(split.fold)
     phi = phi + (by_fold[split.fold] - slope.mean())[:, None] * direction
-    if split.balancer and problem.absorbed is not None:
-        phi = problem.absorbed.solve(phi - split.phi + split.balancer.bare).phi
+    if problem.absorbed is not None:
+        phi = problem.absorbed.solve(phi - split.phi + split.bare).phi
     own, v, rho, _ = likelihood.model.parts(layout.inputs(phi, rows), rows)
     _, gradient, hessian = likelihood.model.outcome.derivatives(own, rows, width)
     hessian, v = hessian * problem.weights[:, None, None], v.mT
     moving, held = z, torch.cat([controls, v], -1)
-    if split.balancer and problem.absorbed is not None:
-        if (conditional := split.balancer.found.conditional) is not None:
+    if split.solution and problem.absorbed is not None:
+        if (conditional := split.solution.conditional) is not None:
             hessian = hessian * conditional.stretch[:, None, None]
         units, own_weights = problem.absorbed.units, hessian[:, 0, 0]
         moving, held = (

@@ -84,7 +84,7 @@ def balance(
     arms = moved.levels or moved.two_values
     if target == "att" and len(arms or ()) != 2:
         raise ValueError(f"'att' needs a treatment with two values, and '{moved.name}' takes more.")
-    if problem.absorbed is not None:
+    if estimator.splits[0].balancer is not None:
         arms = None  # Within units, rows are weighed by their treatment's residual.
     if arms:
         measure, (table, sizes) = (

@@ -70,8 +70,10 @@ class Estimator:
             raise ValueError(self.staggered)
         if subject is Subject.THETA or model.problem.absorbed is None:
             return model
-        cancels = model.problem.likelihood.family.name != "logit" and not by_row
-        if cancels and subject is not Subject.DISTRIBUTION:
+        family = model.problem.likelihood.family.name
+        # A change in a normal mean is free of the effects.
+        free = family == "normal" and subject is Subject.MEAN
+        if free or (family != "logit" and not by_row and subject is not Subject.DISTRIBUTION):
             return model
         return self.model_of(Subject.UNITS).model_of(subject)
 

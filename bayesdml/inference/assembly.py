@@ -61,7 +61,7 @@ def build_model(problem: Problem, grown: Network) -> tuple[BayesianModel, Tensor
         return model, torch.zeros_like(grown.weights)
     members = _members(grown, activations)
     # One row's sampling variance for each parameter makes the priors free of the data's units.
-    bend = here.curvature.diagonal(0, 1, 2).mean(0)
+    bend = here.per_row()[1]
     widest = grown.variance[: grown.n_parameters]
     row_variance = (temperature / bend).where(bend > 0, widest).minimum(widest)
     members += [

@@ -98,6 +98,12 @@ class Expansion:
     def _dispersions(self) -> list[float]:
         return (self.score.square().sum(0) / self.curvature.diagonal(0, 1, 2).sum(0)).tolist()
 
+    def per_row(self) -> tuple[Tensor, Tensor]:
+        """Each parameter's mean squared score and mean curvature, both (P,)."""
+        return self.score.square().mean(0), self.curvature.diagonal(0, 1, 2).sum(0) / len(
+            self.score
+        )
+
     def wary(self, dispersion: float) -> "Expansion":
         """With each row's curvature averaged with its squared score, which has the same mean."""
         outer = self.score[:, :, None] * self.score[:, None] / dispersion

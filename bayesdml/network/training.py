@@ -134,8 +134,7 @@ class _Layer:
         self.groups: list[list[Group]] = [[] for _ in range(self.size)]
         self.here = expand(objective, self.start.expand(self.n, -1), bool(wiring.varying))
         self.last_drop, self.gained, self.first_loss = math.inf, 0.0, self.here.loss
-        noise = self.here.score.square().mean(0)
-        bend = self.here.curvature.diagonal(0, 1, 2).sum(0) / self.n
+        noise, bend = self.here.per_row()
         sandwich = torch.where(bend > 0, noise / bend.square(), 1 / noise)
         self.row_variance = sandwich.nan_to_num(1.0, posinf=1.0)
         self.constant_variance = _CONSTANT_VARIANCE * self.row_variance

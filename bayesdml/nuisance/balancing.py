@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from bayesdml._util.runtime import chunks
-from bayesdml.absorption import AbsorbedLoss, Solution
+from bayesdml.absorption import Solution
 from bayesdml.core.problem import Problem
 from bayesdml.network import Design
 
@@ -29,49 +29,59 @@ _NEGLIGIBLE = 1e-4
 
 @dataclass(frozen=True, eq=False)
 class Balancer:
-    """One split of a fit with absorbed effects.
+    """One split of a fit with absorbed units.
 
     Attributes:
-        bare: The out-of-fold φ without them, (n, P).
-        found: The effects at it.
+        bare: The out-of-fold φ, (n, P).
+        found: The effects at it; None where controls stand for them.
         typical: The φ at which Λ was pooled, and `means` T's fitted means, (n, D). Both are None
             with constant coefficients.
     """
 
     problem: Problem
     bare: Tensor
-    found: Solution
+    found: Solution | None
     typical: Tensor | None = None
     means: Tensor | None = None
 
+    @property
+    def phi(self) -> Tensor:
+        return self.bare if self.found is None else self.found.phi
+
     def __call__(self, representer: Tensor, gradient: Tensor, target: str) -> None:
         """Correct a (n, P, M) in place, given H's `gradient` (n, P, M), which is used up."""
-        found, units = self.found, self._absorbed.units
+        found, (responses, inverse) = self.found, self._solved
         self._check_identified(gradient, target)
         gap = gradient.mul_(self.problem.weights[:, None, None])
-        for part in self._parts:
-            gap[part] -= self._hessian(part) @ representer[part]
-        effects = found.system.solve(units.sums(gap[:, found.at]))
-        responses, inverse = self._solved
         pull = gap.new_zeros(len(inverse), gap.shape[-1])
         for part in self._parts:
-            left = gap[part] - found.coupling[part].mT @ units.spread(effects, part)
+            gap[part] -= self._hessian(part) @ representer[part]
             design = self._design(part)
             for p in design.owner.unique().tolist():
-                pull[design.owner == p] += design.features[design.owner == p] @ left[:, p]
+                pull[design.owner == p] += design.features[design.owner == p] @ gap[part, p]
+        if found is not None:
+            on_effects = found.system.units.sums(gap[:, found.at])
+            pull -= responses.flatten(0, 1).T @ on_effects.flatten(0, 1)
         weights = inverse @ pull
-        effects -= responses @ weights
         for part in self._parts:
             representer[part] += self._design(part).phi(weights.T).permute(1, 2, 0)
-            representer[part, found.at] += units.spread(effects, part)
+        if found is not None:
+            effects = found.system.solve(on_effects) - responses @ weights
+            representer[:, found.at] += found.system.units.spread(effects)
+
+    def lengths(self, changes: Tensor) -> Tensor:
+        """Σ uᵀℓ_φφ u for changes u (n, P, m) to which the effects adapt, (m,)."""
+        u = changes if self.found is None else self.found.adapted(changes)
+        squares = [(u[part] * (self._hessian(part) @ u[part])).sum((0, 1)) for part in self._parts]
+        return torch.stack(squares).sum(0)
 
     def _check_identified(self, gradient: Tensor, target: str) -> None:
-        family = self.problem.likelihood.family.name
-        if family == "normal":
+        family, absorbed = self.problem.likelihood.family.name, self.problem.absorbed
+        if absorbed is None or family == "normal":
             return
         on_effect = gradient[:, 0].abs()
         if family == "poisson":
-            on_effect = on_effect[~self._absorbed.informative & (self.problem.rows.outcome == 0)]
+            on_effect = on_effect[~absorbed.informative & (self.problem.rows.outcome == 0)]
         if (on_effect.sum(0) > _NEGLIGIBLE * gradient.abs().sum((0, 1))).any():
             raise ValueError(
                 f"Target '{target}' reads the intercept, which holds the absorbed effects. Under "
@@ -82,20 +92,22 @@ class Balancer:
     @cached_property
     def _solved(self) -> tuple[Tensor, Tensor]:
         """The effects' response to J functions (L, K, J), and their inverse information (J, J)."""
-        found, units, problem = self.found, self._absorbed.units, self.problem
+        found, problem = self.found, self.problem
         owner, size = self._design(slice(0, 1)).owner, self.bare.shape[1]
         whole = self.bare.new_zeros(len(owner), len(owner))
-        cross = whole.new_zeros(*found.effects.shape, len(owner))
+        cross = responses = whole.new_zeros(*(found.effects.shape if found else (0, 0)), len(owner))
         for part in self._parts:
             design = self._design(part)
             whole += design.hessian(self._hessian(part))
-            units.add_cross(cross, design, found.coupling, part)
-        responses = found.system.solve(cross)
+            if found is not None:
+                found.system.units.add_cross(cross, design, found.coupling, part)
+        free = torch.ones_like(owner, dtype=torch.bool)
+        free[list(problem.wiring.fixed)] = False
+        if found is not None:
+            responses, free[found.at] = found.system.solve(cross), False
         left = whole - cross.flatten(0, 1).T @ responses.flatten(0, 1)
         left.diagonal()[size:] += _RIDGE * left.diagonal()[size:] + 1e-8 * whole.diagonal()[size:]
-        free = owner < len(problem.likelihood.terms)
-        free[[*found.at, *problem.wiring.fixed]] = False
-        scale = left.diagonal().clamp(min=1e-300).rsqrt() * free
+        scale = left.diagonal().clamp(min=1e-300).rsqrt() * (free & (left.diagonal() > 0))
         inverse = torch.linalg.pinv(left * scale * scale[:, None], 1e-11, True)
         return responses, inverse * scale * scale[:, None]
 
@@ -104,7 +116,7 @@ class Balancer:
         features, owners = [inputs.new_ones(size, inputs.shape[1])], list(range(size))
         for p, (lines, squares) in self._functions.items():
             own = [inputs[lines], inputs[squares].square() - 1]
-            if p in self.found.at and self.means is not None:
+            if "Intercept" in self.problem.likelihood.names[p] and self.means is not None:
                 own.append(self.means[part, :_MAX_MEANS].T)
             features += own
             owners += [p] * sum(map(len, own))
@@ -120,12 +132,14 @@ class Balancer:
         terms = [p for p in wiring.varying if p < len(problem.likelihood.terms)]
         if not terms or self.means is None:
             return {}
-        rows = float(self._absorbed.informative.sum()) - self._absorbed.units.count
+        rows, absorbed = problem.n, problem.absorbed
+        if absorbed is not None:
+            rows = int(absorbed.informative.sum()) - absorbed.units.count
         most = max(int(min(rows / _ROWS_PER_FUNCTION, _MAX_FUNCTIONS) / len(terms)), 0)
         probe = slice(0, None, -(-problem.n // _PROBE_ROWS))
         residuals = problem.rows.t[probe] - self.means[probe]
         spread = (residuals / residuals.std(0)).square().sum(1)
-        information = self.found.coupling[probe, 0, 0] * spread
+        information = self._hessian(probe)[:, 0, 0] * spread
         order = (problem.inputs[:, probe] @ (information - information.mean())).abs().argsort()
         chosen = {}
         for p in terms:
@@ -137,13 +151,11 @@ class Balancer:
         return chosen
 
     def _hessian(self, part: slice) -> Tensor:
-        return self._absorbed.rows_at(self.found.phi, self.found.conditional, part)[2]
+        absorbed, found = self.problem.absorbed, self.found
+        if absorbed is None or found is None:
+            return self.problem.objective.take(part).derivatives(self.bare[part])[2]
+        return absorbed.rows_at(found.phi, found.conditional, part)[2]
 
     @property
     def _parts(self) -> list[slice]:
         return list(chunks(self.problem.n, max(self.bare.shape[1] ** 2 // 4, 16)))
-
-    @property
-    def _absorbed(self) -> AbsorbedLoss:
-        assert self.problem.absorbed is not None
-        return self.problem.absorbed

@@ -10,11 +10,10 @@ from torch import Tensor
 
 from bayesdml._util.runtime import chunks
 from bayesdml._util.threads import in_threads
-from bayesdml.absorption import AbsorbedLoss
 from bayesdml.core.assignment import learning_objective
 from bayesdml.core.problem import Problem
 from bayesdml.core.training import constant_fit, training_rows
-from bayesdml.network import Design, Group, expand
+from bayesdml.network import Group, expand
 from bayesdml.network.factorise import cholesky
 from bayesdml.nuisance import within
 from bayesdml.nuisance.balancing import Balancer
@@ -61,71 +60,35 @@ class CrossFitting:
         torch.default_generator.manual_seed(seed)
         labels, folds = self._deal(rng)
         found = self._predict(folds, advance)
-        if problem.absorbed is not None:
-            return self._within_units(problem.absorbed, labels, folds, found, seed, rng)
-        loss, hessian, mean_hessian = _loss_and_hessians(problem, found.phi)
-        score = row_scores(problem, found.phi)
-        follow_up = learn_follow_up(problem)
-        expected = expected_hessians(problem, found.phi, found.law, seed, follow_up)
-        curvature, trust = self._curvature(found.law, expected, hessian, folds)
+        solution = None if problem.absorbed is None else problem.absorbed.solve(found.phi)
+        phi, law = found.phi if solution is None else solution.phi, found.law
+        loss, hessian, mean_hessian = _loss_and_hessians(problem, phi)
+        score, follow_up, balancer = row_scores(problem, phi), learn_follow_up(problem), None
+        # A user's own classifier gives chances, which have no spread to pool.
+        if within.pools(problem) and (problem.data.instruments or len(law.chances) == 1):
+            typical = within.typical_phi(problem, found.phi, solution, law)
+            expected = expected_hessians(problem, typical, law, seed, follow_up)
+            law, trust = within.on_observed_values(problem, law), _trust(problem)
+            balancer = Balancer(problem, found.phi, solution, typical, within.means(problem, law))
+            curvature = within.pooled_curvature(balancer, expected)
+        else:
+            expected = expected_hessians(problem, phi, law, seed, follow_up)
+            curvature, trust = self._curvature(law, expected, hessian, folds)
         information = profiled_information(problem, curvature, hessian, mean_hessian)
         inverse = invert_information(problem, information)
         remainder = None
-        if trust == "exact":
-            error = draw_error(problem, found.phi - found.neighbour, curvature, self.folds)
-            remainder = estimate_remainder(problem, found.phi, error, score, seed, follow_up)
+        # A normal or a Poisson fits each unit's total, which leaves an error's square no bias.
+        if trust == "exact" and (solution is None or solution.conditional):
+            gap = within.felt_gap(problem, found.phi - found.neighbour, solution)
+            error = draw_error(problem, gap, curvature, self.folds)
+            remainder = estimate_remainder(problem, phi, error, score, seed, follow_up)
         gain = _constant_loss(problem, folds) - loss
         shared = None
         if not self._derived:
             cluster = learning_objective(problem).cluster
             shared = shared_error(problem, score, hessian, curvature, found.grown, cluster, rng)
         return Nuisances(
-            labels, found.phi, score, found.law, curvature, inverse, gain, remainder, shared
-        )
-
-    def _within_units(
-        self,
-        absorbed: AbsorbedLoss,
-        labels: Tensor,
-        folds: Sequence[Fold],
-        found: _OutOfFold,
-        seed: int,
-        rng: np.random.Generator,
-    ) -> Nuisances:
-        """The effects are fitted to all rows, given the out-of-fold θ."""
-        problem, solution = self.problem, absorbed.solve(found.phi)
-        loss, hessian, mean_hessian = _loss_and_hessians(problem, solution.phi)
-        typical = within.typical_phi(problem, found.phi, solution, found.law)
-        curvature = within.pooled_curvature(problem, typical, solution, found.law, seed)
-        information = profiled_information(problem, curvature, hessian, mean_hessian)
-        rival = absorbed.solve(constant_fit(problem, folds[0].theta_rows).expand(problem.n, -1))
-        gain = problem.likelihood.loss(rival.phi, problem.rows) - loss
-        score, shared = row_scores(problem, solution.phi), None
-        if not self._derived:
-            cluster = problem.cluster
-            shared = shared_error(problem, score, hessian, curvature, found.grown, cluster, rng)
-        remainder = None
-        if problem.likelihood.family.name == "logit":
-            # The other two fit each unit's total, which leaves an error's square nothing to bias.
-            gap = within.felt_gap(problem, found.phi - found.neighbour, solution)
-            error = draw_error(problem, gap, curvature, self.folds)
-            remainder = estimate_remainder(problem, solution.phi, error, score, seed)
-        law = within.on_observed_values(problem, found.law)
-        return Nuisances(
-            *(
-                labels,
-                solution.phi,
-                score,
-                law,
-                curvature,
-                invert_information(problem, information),
-            ),
-            gain,
-            remainder=remainder,
-            shared=shared,
-            balancer=Balancer(
-                problem, found.phi, solution, typical, within.treatment_means(problem, law)
-            ),
+            labels, phi, score, law, curvature, inverse, gain, remainder, shared, balancer
         )
 
     @property
@@ -170,7 +133,7 @@ class CrossFitting:
     ) -> tuple[Curvature, Trust]:
         """Λ from the treatment's law, or else from the mean Hessian, checked against the rows'."""
         problem, likelihood = self.problem, self.problem.likelihood
-        trust: Trust = "rough" if likelihood.quasi and not likelihood.family.mean_only else "exact"
+        trust = _trust(problem)
         if expected is None:
             expected, trust = hessian.mean(0).expand(problem.n, -1, -1), "none"
         known = self._derived
@@ -182,28 +145,25 @@ class CrossFitting:
         return correct(problem, curvature, hessian, folds, trust), trust
 
 
+def _trust(problem: Problem) -> Trust:
+    likelihood = problem.likelihood
+    return "rough" if likelihood.quasi and not likelihood.family.mean_only else "exact"
+
+
 def constant_nuisances(problem: Problem, estimate: Tensor) -> Nuisances:
     """With every parameter constant, (P,), nothing can overfit, and ψ is the sandwich's."""
     free, phi = problem.wiring.constant, estimate.expand(problem.n, -1)
-    zeros = torch.zeros_like(problem.weights)
-    if problem.absorbed is not None:
+    information, balancer = phi.new_zeros(len(estimate), len(estimate)), None
+    if problem.absorbed is None:
+        for part in chunks(problem.n, len(estimate) ** 2 // 4):
+            hessian = problem.likelihood.derivatives(phi[part], problem.rows.take(part))[2]
+            information += (hessian * problem.weights[part, None, None]).sum(0)
+    else:
         found = problem.absorbed.solve(phi)
-        size = len(estimate)
-        design = Design(
-            phi.new_ones(()).expand(size, problem.n), torch.arange(size).to(zeros.long()), size
-        )
-        information = found.hessian(design, len(problem.likelihood.terms), False, 1.0)
-        inverse = invert_information(problem, information[free][:, free] / problem.n)
-        score, balancer = row_scores(problem, found.phi), Balancer(problem, phi, found)
-        return Nuisances(
-            zeros.long(), found.phi, score, None, None, inverse, zeros, balancer=balancer
-        )
-    information = phi.new_zeros(len(estimate), len(estimate))
-    for part in chunks(problem.n, len(estimate) ** 2 // 4):
-        hessian = problem.likelihood.derivatives(phi[part], problem.rows.take(part))[2]
-        information += (hessian * problem.weights[part, None, None]).sum(0)
+        information, balancer, phi = found.information, Balancer(problem, phi, found), found.phi
     inverse = invert_information(problem, information[free][:, free] / problem.n)
-    return Nuisances(zeros.long(), phi, row_scores(problem, phi), None, None, inverse, zeros)
+    zeros, score = torch.zeros_like(problem.weights), row_scores(problem, phi)
+    return Nuisances(zeros.long(), phi, score, None, None, inverse, zeros, balancer=balancer)
 
 
 def _constant_loss(problem: Problem, folds: Sequence[Fold]) -> Tensor:
@@ -212,6 +172,9 @@ def _constant_loss(problem: Problem, folds: Sequence[Fold]) -> Tensor:
     The first fold's fit is moved to each other's by a Newton step.
     """
     rival = constant_fit(problem, folds[0].theta_rows)
+    if problem.absorbed is not None:
+        phi = problem.absorbed.solve(rival.expand(problem.n, -1)).phi
+        return problem.likelihood.loss(phi, problem.rows)
     free, phi = problem.wiring.constant + problem.wiring.varying, rival.repeat(problem.n, 1)
     for fold in folds[1:]:
         used = fold.theta_rows

@@ -27,7 +27,8 @@ class Curvature:
     Attributes:
         raw: Λ as built, (n, V, V).
         inverse: The inverse in use, after the floor and any learnt correction, (n, V, V).
-        whitener: W with W Λ̄ Wᵀ = I for a typical row's Λ̄, (V, V).
+        whitener: W with W Λ̄ Wᵀ = I for a typical row's Λ̄, (V, V); or (n, V, V), where it first
+            takes out the part of T that is the row's units'.
         coupling: B = Λ⁻¹ Λ_θγ, (n, V, C).
         learnt: Whether `inverse` carries a correction learnt from the observed Hessians.
     """
@@ -44,7 +45,7 @@ class Curvature:
     @cached_property
     def eigenvalues(self) -> Tensor:
         """Of W Λ Wᵀ, ascending, (n, V). They do not depend on the data's units."""
-        return torch.linalg.eigvalsh(self.whitener @ self.raw @ self.whitener.T)
+        return torch.linalg.eigvalsh(self.whitener @ self.raw @ self.whitener.mT)
 
     @property
     def floor(self) -> float:

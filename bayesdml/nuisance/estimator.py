@@ -24,6 +24,8 @@ class EstimatorLaw(NetworkLaw):
     the others, whose spread is then taken to be the same in every row.
     """
 
+    may_pool = False
+
     def __init__(self, problem: Problem, estimator: Any, curved: bool = False) -> None:
         super().__init__(problem, curved)
         if isinstance(estimator, type):

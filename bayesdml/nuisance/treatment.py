@@ -28,6 +28,7 @@ from bayesdml.nuisance.folds import Fold, discrete_columns
 from bayesdml.nuisance.kept import Covariates
 from bayesdml.nuisance.law import TreatmentLaw, even_nodes, residual_nodes
 from bayesdml.nuisance.learners import ThetaModel
+from bayesdml.nuisance.within import pools
 
 _MAX_VARIANCE_MODELS = 4
 # A step in T then misplaces at most 2% of a row's mass.
@@ -59,13 +60,16 @@ def law_covariates(problem: Problem) -> Covariates:
 class NetworkLaw:
     """What all folds share: the treatment's cells, and the inputs to condition on."""
 
+    may_pool = True
+
     def __init__(self, problem: Problem, curved: bool = False) -> None:
         self.problem, self.curved_effect = problem, curved
         self.objective = learning_objective(problem)
         self.t = problem.rows.t.flatten(1)
         self.discrete, cell = discrete_columns(problem.data, _FEW_VALUES if curved else 2)
-        if problem.absorbed is not None:
-            # Only least squares removes the units' effects from a discrete treatment.
+        self.pooled = self.may_pool and pools(problem)
+        if self.pooled:
+            # A unit that never switches has no odds, but it does have a least-squares mean.
             self.discrete, cell = [], 0 * cell
         self.cell = torch.tensor(cell, device=problem.device)
         members = [(self.cell == c).nonzero()[0, 0] for c in range(cell.max() + 1)]
@@ -151,7 +155,11 @@ class NetworkLaw:
         # A variance is pooled over the units, as θ is.
         whole = absorbing(self.problem, objective, used) if family == "normal" else objective
         curved, heavy = self.covariates.curved, self.covariates.heavy
-        wiring = Wiring((tuple(range(len(curved))),) * len(likelihood.names), curved, heavy)
+        problem = self.problem
+        pooled = self.pooled and family == "gamma"
+        hidden = problem.input_map.reading(problem.data.controls) if pooled else ()
+        allowed = tuple(i for i in range(len(curved)) if i not in hidden)
+        wiring = Wiring((allowed,) * len(likelihood.names), curved, heavy)
         information = len(y) * (float(y.var(correction=0)) if family == "logit" else 1.0)
         given = [replace(g, least_variance=g.least_variance * information) for g in given]
         return train(whole, activations, wiring, {0: given} if given else None, family != "gamma")[

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from bayesdml._util.runtime import chunks
+from bayesdml.absorption import Solution
 from bayesdml.core.problem import Problem
 from bayesdml.nuisance.balancing import Balancer
 from bayesdml.nuisance.curvature import Curvature
@@ -27,7 +28,7 @@ class Nuisances:
         loss_gain: How much lower each row's held-out loss is than under a constant θ, (n,).
         remainder: None where the likelihood gives no information to expand.
         shared: None where nothing suggests confounding that both learners miss.
-        balancer: Where units' effects are removed. `phi` then holds them.
+        balancer: With absorbed units. Where their effects are removed, `phi` holds them.
     """
 
     fold: Tensor
@@ -40,6 +41,16 @@ class Nuisances:
     remainder: Remainder | None = None
     shared: SharedError | None = None
     balancer: Balancer | None = None
+
+    @property
+    def solution(self) -> Solution | None:
+        """The removed effects, if there are any."""
+        return self.balancer.found if self.balancer else None
+
+    @property
+    def bare(self) -> Tensor:
+        """`phi` without them."""
+        return self.balancer.bare if self.balancer else self.phi
 
 
 @torch.no_grad()

@@ -1,8 +1,8 @@
-"""The nuisances of a fit whose units' effects are removed.
+"""The nuisances of a fit with absorbed units.
 
-θ follows x and not the unit, so Λ is pooled over units: it is taken at a typical unit's φ, with
-T's law centred on the row's own unit. A unit whose treatment or outcome never moves then borrows
-from those like it, and is no failure of overlap.
+θ follows x and not the unit, so Λ is pooled over units. T's law is centred on the row's own unit
+but has the spread of all units, and removed effects are left out of φ. A unit whose treatment or
+outcome never moves then borrows from those like it, and is no failure of overlap.
 """
 
 from dataclasses import replace
@@ -10,10 +10,12 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from bayesdml._util.runtime import chunks
 from bayesdml.absorption import Solution, within
 from bayesdml.core.problem import Problem
-from bayesdml.nuisance.curvature import Curvature, expected_hessians, regularise
+from bayesdml.families import Loss
+from bayesdml.network.factorise import cholesky
+from bayesdml.nuisance.balancing import Balancer
+from bayesdml.nuisance.curvature import Curvature, regularise
 from bayesdml.nuisance.folds import discrete_columns
 from bayesdml.nuisance.law import TreatmentLaw
 
@@ -21,16 +23,25 @@ from bayesdml.nuisance.law import TreatmentLaw
 _MOST_RESCALING = 100.0
 
 
-def treatment_means(problem: Problem, law: TreatmentLaw) -> Tensor:
+def pools(problem: Problem) -> bool:
+    """Whether there are units, and an index in T whose information can be built."""
+    scalar = problem.data.t.ndim == 2 and not isinstance(problem.likelihood.family, Loss)
+    return problem.units is not None and scalar and bool(problem.data.terms or problem.absorbed)
+
+
+def means(problem: Problem, law: TreatmentLaw) -> Tensor:
     """Each row's expected t, (n, D)."""
     return (law.centres * law.chances[..., None]).sum(0)[:, : len(problem.data.terms)]
 
 
-def typical_phi(problem: Problem, bare: Tensor, found: Solution, law: TreatmentLaw) -> Tensor:
-    """φ (n, P) at which the index of a row's expected treatment is free of its units."""
-    assert problem.absorbed is not None
-    likelihood, rows, means = problem.likelihood, problem.rows, treatment_means(problem, law)
-    between = means - within(problem.absorbed.units, means, problem.weights)
+def typical_phi(
+    problem: Problem, bare: Tensor, found: Solution | None, law: TreatmentLaw
+) -> Tensor:
+    """φ (n, P) at which the index of a row's expected treatment is free of its removed effects."""
+    if found is None:
+        return bare
+    likelihood, rows, expected = problem.likelihood, problem.rows, means(problem, law)
+    between = expected - within(found.system.units, expected, problem.weights)
     phi = found.phi.clone()
     phi[:, 0] = bare[:, 0]
     phi[:, 0] -= likelihood.index(phi, rows) - likelihood.index(phi, rows.at(rows.t - between))
@@ -40,30 +51,51 @@ def typical_phi(problem: Problem, bare: Tensor, found: Solution, law: TreatmentL
     return phi
 
 
-def pooled_curvature(
-    problem: Problem, typical: Tensor, found: Solution, law: TreatmentLaw, seed: int
-) -> Curvature:
-    """Λ at the typical φ, scaled so that the slopes' representers are right on average."""
-    expected = expected_hessians(problem, typical, law, seed)
-    assert expected is not None and problem.absorbed is not None
-    curvature, varying = regularise(problem, expected), problem.wiring.varying
+def pooled_curvature(balancer: Balancer, expected: Tensor | None) -> Curvature:
+    """Λ from its varying rows (n, V, P), scaled so that slopes' representers are right on average.
+
+    Overlap is judged against what varies within units, however far apart the units lie.
+    """
+    problem, varying = balancer.problem, balancer.problem.wiring.varying
+    if expected is None:
+        raise ValueError("absorb= needs a family whose distribution has a `sample` method.")
+    frame, raw = _frame(problem, expected), expected[:, :, varying]
+    local = frame.mT @ expected
+    local[:, :, varying] = local[:, :, varying] @ frame
+    own = regularise(problem, local)
+    inverse, ratio = frame @ own.inverse @ frame.mT, 1.0
     slopes = [at for at, p in enumerate(varying) if p in problem.likelihood.slopes]
-    if not slopes or problem.likelihood.family.name == "normal":
-        return curvature
-    # The mean of aᵀℓ_θθ a, with the effects adapting to a, should be that of Λ⁻¹'s diagonal.
-    along = typical.new_zeros(problem.n, typical.shape[1], len(slopes))
-    along[:, varying] = curvature.inverse[..., slopes]
-    along, seen = found.adapted(along), typical.new_zeros(len(slopes))
-    for part in chunks(problem.n, typical.shape[1] ** 2):
-        hessian = problem.absorbed.rows_at(found.phi, found.conditional, part)[2]
-        seen += (along[part] * (hessian @ along[part])).sum((0, 1))
-    due = problem.weights @ curvature.inverse.diagonal(0, 1, 2)[:, slopes]
-    ratio = (seen / due).mean().clamp(1 / _MOST_RESCALING, _MOST_RESCALING)
-    return replace(curvature, raw=curvature.raw * ratio, inverse=curvature.inverse / ratio)
+    if slopes:
+        # The mean of aᵀℓ_θθ a, with the effects adapting to a, should be that of Λ⁻¹'s diagonal.
+        along = raw.new_zeros(problem.n, expected.shape[-1], len(slopes))
+        along[:, varying] = inverse[..., slopes]
+        due = problem.weights @ inverse.diagonal(0, 1, 2)[:, slopes]
+        ratio = float(
+            (balancer.lengths(along) / due).mean().clamp(1 / _MOST_RESCALING, _MOST_RESCALING)
+        )
+    return Curvature(
+        raw * ratio, inverse / ratio, own.whitener @ frame.mT / ratio**0.5, frame @ own.coupling
+    )
 
 
-def felt_gap(problem: Problem, gap: Tensor, found: Solution) -> Tensor:
+def _frame(problem: Problem, expected: Tensor) -> Tensor:
+    """A (n, V, V) with φ = A·φ′, where the intercepts of φ′ are at the row's units' own T."""
+    assert problem.units is not None
+    varying, names = problem.wiring.varying, problem.likelihood.names
+    frame = torch.eye(len(varying)).to(expected).repeat(problem.n, 1, 1)
+    if at := [v for v, p in enumerate(varying) if "Intercept" in names[p]]:
+        rows = expected[:, at][..., varying]
+        centres = torch.cholesky_solve(rows, cholesky(rows[..., at]))
+        centres[..., at] = 0.0
+        net = within(problem.units, centres.flatten(1), problem.weights).view_as(centres)
+        frame[:, at] -= centres - net
+    return frame
+
+
+def felt_gap(problem: Problem, gap: Tensor, found: Solution | None) -> Tensor:
     """A gap (n, P) between two folds' φ, as each row's likelihood feels it."""
+    if found is None:
+        return gap
     varying = torch.zeros_like(gap)
     varying[:, problem.wiring.varying] = gap[:, problem.wiring.varying]
     felt = found.adapted(varying[..., None])[..., 0]

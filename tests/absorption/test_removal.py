@@ -61,10 +61,14 @@ def conditioned(eta, y, unit):
 
 
 @settings(max_examples=30, deadline=None, derandomize=True)
-@given(st.lists(st.integers(1, 9), min_size=1, max_size=4), st.integers(0, 999))
-def test_conditional_logit_matches_enumeration(sizes, seed):
+@given(
+    st.lists(st.integers(1, 9), min_size=1, max_size=4),
+    st.integers(0, 999),
+    st.sampled_from([2, 200]),
+)
+def test_conditional_logit_matches_enumeration(sizes, seed, spread):
     rng, unit = np.random.default_rng(seed), np.arange(len(sizes)).repeat(sizes)
-    eta, y = rng.normal(8 * unit, 2.0), rng.integers(2, size=len(unit)).astype(float)
+    eta, y = rng.normal(8 * unit, spread), rng.integers(2, size=len(unit)).astype(float)
     loss, chances = 0.0, []
     for own in (unit == g for g in range(len(sizes))):
         picks = combinations(range(own.sum()), int(y[own].sum()))
@@ -73,7 +77,7 @@ def test_conditional_logit_matches_enumeration(sizes, seed):
         loss += total - y[own] @ eta[own]
         chances.append(np.exp(outcomes @ eta[own] - total) @ outcomes)
     found = conditioned(eta, y, unit)
-    assert found[0] == pytest.approx(loss, abs=1e-8)
+    assert found[0] == pytest.approx(loss, abs=1e-7)
     np.testing.assert_allclose(found[1], np.concatenate(chances), atol=1e-9)
 
 

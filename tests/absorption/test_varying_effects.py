@@ -187,11 +187,16 @@ def test_singletons_and_empty_units_are_counted():
     assert 0 < model.predict()[4] < model.predict().mean() / 4
 
 
-def test_separation_within_units_is_named():
-    frame = panel("logit", 60, 4)
-    frame["y"] = 1 * (frame["t"] > frame.groupby("store")["t"].transform("median"))
+@pytest.mark.parametrize(("binary", "absorb"), [(False, "store"), (True, "store + week")])
+def test_separation_within_units_is_named(binary, absorb):
+    frame = panel("logit", 60, 4, binary=binary)
+    stores = frame.groupby("store")
+    if binary:
+        frame["y"] = np.maximum(frame["y"], frame["t"] * stores["y"].transform("max"))
+    else:
+        frame["y"] = 1 * (frame["t"] > stores["t"].transform("median"))
     with pytest.raises(ValueError, match="Separation: 't'"):
-        fit("y ~ t", frame, family="logit", absorb="store").debias()
+        fit("y ~ t", frame, family="logit", absorb=absorb).debias()
 
 
 @pytest.mark.parametrize("absorb", ["store + week", "store"])
@@ -233,3 +238,19 @@ def test_bad_panels_are_refused_by_name(formula, keywords, message):
     frame["gaps"] = frame["store"].mask(frame.index == 0)
     with pytest.raises(ValueError, match=message):
         fit(formula, frame, **{"absorb": "store", **keywords})
+
+
+@pytest.mark.parametrize("family", ["normal", "gamma"])
+def test_units_far_apart_are_no_failure_of_overlap(family):
+    frame = panel(family, 150, 6)
+    frame["t"] += 8 * frame.groupby("store")["c"].transform("first")
+    model = fit("y ~ t | a + c", frame, family=family, absorb="store + week", **QUICK)
+    assert_near_truth(model.debias(), -0.6, 0.07)
+
+
+def test_a_probability_borrows_for_units_that_never_switch():
+    frame = panel("logit", 600, 3, binary=True)
+    untreated = frame["index"] - frame["slope"] * frame["t"]
+    ate = (expit(untreated + frame["slope"]) - expit(untreated)).mean()
+    model = fit(FORMULA, frame, family="probit", absorb="store + week", **QUICK)
+    assert_near_truth(model.debias("ate"), ate, 0.045)

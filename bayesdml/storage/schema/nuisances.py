@@ -9,14 +9,13 @@ from bayesdml.nuisance.curvature import Curvature
 from bayesdml.nuisance.remainder import Remainder
 from bayesdml.nuisance.shared import SharedError
 from bayesdml.nuisance.values import row_scores
-from bayesdml.nuisance.within import treatment_means
+from bayesdml.nuisance.within import means
 from bayesdml.storage.tree import Tree, tensor
 
 
 def pack_nuisances(split: Nuisances) -> Tree:
     law, curvature, remainder, shared = split.law, split.curvature, split.remainder, split.shared
-    balancer = split.balancer
-    phi = split.phi if balancer is None else balancer.bare
+    balancer, phi = split.balancer, split.bare
     if law is None or curvature is None:
         return {"estimate": phi[0]}
     return {
@@ -67,10 +66,11 @@ def unpack_nuisances(saved: Tree, problem: Problem) -> Nuisances:
         *tensors(law, "centres", "chances", "scale", "residuals", "masses", *offered)
     )
     balancer = None
-    if problem.absorbed is not None:
-        found, means = problem.absorbed.solve(phi), treatment_means(problem, treatment)
-        balancer = Balancer(problem, phi, found, tensors(saved, "typical_phi")[0], means)
-        phi = found.phi
+    if saved.get("typical_phi") is not None:
+        found = None if problem.absorbed is None else problem.absorbed.solve(phi)
+        (typical,) = tensors(saved, "typical_phi")
+        balancer = Balancer(problem, phi, found, typical, means(problem, treatment))
+        phi = balancer.phi
     return Nuisances(
         fold=fold,
         phi=phi,
