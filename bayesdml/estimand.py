@@ -99,6 +99,7 @@ class Estimand:
         guards: Conditions without which μ is ill-defined.
         linear_in: What μ is a linear functional of, if anything; sensitivity bounds need that.
         grid: The terms' places, if they form curves.
+        overwrites: The columns of T that H sets without reading, which spares some of that average.
         rough: `finish` has corners, so the delta method alone would understate its error.
     """
 
@@ -116,6 +117,7 @@ class Estimand:
     linear_in: Literal["mean", "index"] | None = None
     grid: Grid | None = None
     rough: bool = False
+    overwrites: tuple[int, ...] = ()
 
     def values(self, means: Tensor) -> Tensor:
         return means if self.finish is None else self.finish(means)

@@ -1,5 +1,6 @@
 """Train a network on some of a problem's rows: for the posterior, or for one fold."""
 
+import math
 from dataclasses import replace
 from functools import cache
 
@@ -17,9 +18,11 @@ from bayesdml.network import (
     Architecture,
     Group,
     Network,
+    Shared,
     WeightedLoss,
     Wiring,
     deep_groups,
+    input_unit,
     train,
 )
 
@@ -29,6 +32,8 @@ _TIED_SHARE, _COLLAPSE_GAIN = 0.1, 4.0
 _BEGUN_GAIN = 0.5
 # A unit's effect costs one of its rows, so a sample that leaves it fewer than this is wasteful.
 _SAMPLED_UNIT_ROWS = 10
+# A prior variance, in one row's sampling variances, as wide as any unit's may be.
+_FREE = 25.0
 
 
 def training_cap(n: int) -> int:
@@ -41,10 +46,11 @@ def fit_network(
 ) -> tuple[Network, list[Group]]:
     """Train θ's network on the given rows alone."""
     rowwise, inputs = learning_objective(problem).take(rows), problem.inputs[:, rows]
-    objective, given = absorbing(problem, rowwise, rows), None
+    objective, given = absorbing(problem, rowwise, rows), _controls(problem, len(rows))
     if architecture is not None:
         plain = _with_offsets(objective, inputs, problem.wiring)
-        given = deep_groups(architecture, plain, inputs, problem.wiring)
+        for p, groups in deep_groups(architecture, plain, inputs, problem.wiring).items():
+            given[p] = [*given.get(p, ()), *groups]
     network, groups = train(objective, Activations(inputs), problem.wiring, given)
     _refuse_collapse(problem, rowwise, network, inputs)
     return network, groups
@@ -104,6 +110,16 @@ def net_of_units(problem: Problem, values: Tensor, rows: slice | Tensor) -> Tens
     if problem.absorbed is None:
         return values
     return within(problem.absorbed.units.take(rows), values[:, None], problem.weights[rows])[:, 0]
+
+
+def _controls(problem: Problem, rows: int) -> dict[int, list[Group]]:
+    """Lines in the units' controls, which stay unshrunk: one may be all but collinear with T."""
+    lines = problem.input_map.reading(problem.data.controls)
+    group = Group(
+        input_unit(lines), Shared.CONTROLS, -math.inf, _FREE * rows, (), None, _FREE * rows
+    )
+    allowed = enumerate(problem.wiring.allowed)
+    return {p: [group] for p, inputs in allowed if lines and lines[0] in inputs}
 
 
 def _with_offsets(

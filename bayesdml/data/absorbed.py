@@ -152,8 +152,9 @@ def _as_set(
     if units.size > rows / 2:
         return None, ""
     if not categorical:
-        jumpy = units.size >= _LEAST_LEVELS and jumps_with(codes, *outcomes)
-        why = "moves the treatment and the outcome by a jump at each of its values"
+        clustered = cluster is not None and is_nested(codes, cluster)
+        jumpy = units.size >= _LEAST_LEVELS and jumps_with(codes, *outcomes, clustered)
+        why = "moves the treatment by a jump at each of its values"
         return (units, codes) if jumpy else None, why
     if cluster is not None and joint_codes(codes, cluster).max() + 1 < _FEW_CLUSTERS * units.size:
         why = "has levels that lie within a cluster or two"

@@ -47,7 +47,7 @@ def influence(problem: Problem, split: Nuisances, estimand: Estimand) -> Influen
     plug_in, representer = _moments_and_gradients(
         problem, split.phi, None if balancer else split.law, estimand
     )
-    if (count := int((~(plug_in + representer.sum(1)).isfinite()).any(1).sum())) > 0:
+    if (count := int((~(plug_in.sum(1) + representer.sum((1, 2))).isfinite()).sum())) > 0:
         raise ValueError(f"Target '{estimand.name}' is not finite on {count} rows of this fit.")
     share, shared = problem.weights / problem.n, split.shared
     # Until it is solved for below, `representer` holds H's gradient.
@@ -110,7 +110,9 @@ def _moments_and_gradients(
     problem: Problem, phi: Tensor, law: TreatmentLaw | None, estimand: Estimand
 ) -> tuple[Tensor, Tensor]:
     """H (n, M), and E[∂H/∂φ | X] (n, P, M)."""
-    law = law if estimand.uses_treatment else None
+    # Under instruments H keeps each row's own shock, whatever it does to T.
+    if law and not problem.data.instruments:
+        law = law.without(estimand.overwrites) if estimand.uses_treatment else None
     probe = slice(0, 2)
     width = estimand.moments(State(problem, phi[probe], problem.rows.take(probe), probe)).shape[-1]
     plug_in = phi.new_empty(problem.n, width)

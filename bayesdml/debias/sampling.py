@@ -19,7 +19,7 @@ _MULTIPLIER_DRAWS = 20_000
 def contributions(problem: Problem, psi: Tensor) -> Tensor:
     """Each row's share of the weighted mean's error, (n, M)."""
     share = problem.weights / problem.n
-    return (psi - share @ psi) * share[:, None]
+    return (psi - share @ psi).mul_(share[:, None])
 
 
 def covariance(problem: Problem, psi: Tensor) -> Tensor:
@@ -48,11 +48,12 @@ def errors(
     if absorbed.any():
         restored = noise * (1 - absorbed).rsqrt()
         psi, noise = psi - noise + restored, restored
-    scores = _unit_sums(problem, noise)
-    spread = (_unit_sums(problem, psi) - scores).square().sum(0)
-    sums = _unit_sums(problem, psi) + small.change
-    matrix = _two_way(problem, psi, sums.T @ sums, corrected=True)
-    second_way = (matrix.diagonal() - (sums.T @ sums).diagonal()).relu()
+    scores, sums = _unit_sums(problem, noise), _unit_sums(problem, psi)
+    spread = (sums - scores).square_().sum(0)
+    sums += small.change
+    one_way = sums.T @ sums
+    matrix = _two_way(problem, psi, one_way, corrected=True)
+    second_way = (matrix.diagonal() - one_way.diagonal()).relu()
     unseen = (small.unseen > small.modelled / 2) & (small.unseen > spread)
     if problem.cluster is None:
         # A row that is fitted exactly still has the likelihood's own variance.
@@ -60,7 +61,7 @@ def errors(
     # Satterthwaite's rule for the sum of the rows' spread and the score's noise.
     units, seen = degrees_of_freedom(problem), small.modelled - small.unseen
     of_score = small.freedom.clamp(max=units) if problem.wiring.varying else small.freedom
-    level = (scores + small.change).square().sum(0).maximum(seen)
+    level = scores.add_(small.change).square_().sum(0).maximum(seen)
     total = spread + level + small.unseen * (problem.cluster is None)
     freedom = total.square() / (spread.square() / units + level.square() / of_score)
     return Errors(matrix, freedom.clamp(max=units).nan_to_num(units, units), unseen, second_way)

@@ -94,7 +94,8 @@ def given_covariates(
 
 
 def _within_folds(problem: Problem, split: Nuisances, estimand: Estimand) -> np.ndarray:
-    values = given_covariates(problem, split, estimand.moments, estimand.uses_treatment)[:, 0]
+    reads_t = estimand.uses_treatment or bool(problem.data.instruments)
+    values = given_covariates(problem, split, estimand.moments, reads_t)[:, 0]
     fold = split.fold.cpu().numpy()
     centred = values - (np.bincount(fold, values) / np.bincount(fold))[fold]
     # A derivative by differences is right to about nine digits.

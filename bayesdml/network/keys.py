@@ -15,6 +15,7 @@ class Shared(Enum):
     SQUARES = auto()
     PRODUCTS = auto()
     DEEP = auto()
+    CONTROLS = auto()
 
 
 @dataclass(frozen=True)

@@ -77,6 +77,15 @@ class Lever(ABC):
         return self.alternative is not None or len(self.columns) < len(self.problem.data.terms)
 
     @property
+    def overwrites(self) -> tuple[int, ...]:
+        """The columns of T that `set` fills from its values alone."""
+        return tuple(self.columns) if self.problem.data.t.ndim == 2 and not self._partners else ()
+
+    @property
+    def _partners(self) -> list[str]:
+        return []
+
+    @property
     def curves(self) -> list[Curve]:
         return [each for each in self.problem.likelihood.curves if each.column in self.columns]
 
@@ -306,6 +315,10 @@ class LevelLever(Lever):
     @property
     def leaves_some(self) -> bool:
         return self.whole.leaves_some
+
+    @property
+    def _partners(self) -> list[str]:
+        return self.whole._partners
 
     @property
     def levels(self) -> tuple[float, ...]:

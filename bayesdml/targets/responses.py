@@ -159,6 +159,7 @@ def response(
         scale,
         moments,
         uses_treatment=moved.leaves_some,
+        overwrites=moved.overwrites,
         extrapolated=frozenset().union(*flagged),
         grid=None if moved.levels else Grid.of(moved.label, product(grid, entries or [""])),
     )
