@@ -24,6 +24,7 @@ from torch import Tensor
 
 from bayesdml.adoption.links import IDENTITY
 from bayesdml.adoption.nuisances import Units
+from bayesdml.adoption.odds import Odds
 from bayesdml.adoption.panel import Cell
 from bayesdml.adoption.small_samples import Side, SmallSample, allowance
 
@@ -32,10 +33,14 @@ _SIGNS = np.array([1.0, 1.0, 1.0, -1.0])
 
 @dataclass(frozen=True, eq=False)
 class Term:
-    """The mean of these cells' effects over their treated rows, among the `members` (N,) or all."""
+    """The mean of these cells' effects over their treated rows, among the `members` (N,) or all.
+
+    If `relative`, it is divided by those rows' mean outcome without the treatment.
+    """
 
     cells: tuple[Cell, ...]
-    members: np.ndarray | None = None
+    members: np.ndarray | None
+    relative: bool
 
 
 @dataclass(frozen=True)
@@ -57,21 +62,25 @@ class Linearised:
 
 @dataclass(frozen=True)
 class _Corner:
-    """Its rows, their shares of its means, and the effect's derivatives in their y and m."""
+    """Its rows, with their shares of its noise, their influence, and the slopes in their index.
+
+    `events` flags those whose outcome is not on the bound nearest to the mean.
+    """
 
     rows: np.ndarray
     shares: np.ndarray
     influence: np.ndarray
     slopes: np.ndarray
+    events: np.ndarray
 
 
 @dataclass(frozen=True, eq=False)
 class Comparison:
-    """The cells at the units' φ (N, P). Without `chances` (N, B), controls are not reweighted."""
+    """The cells at the units' φ (N, P). Without `odds`, controls are not reweighted."""
 
     units: Units
     phi: Tensor
-    chances: Tensor | None
+    odds: Odds | None
 
     def __call__(self, terms: Sequence[Term], slopes: bool = False) -> Linearised:
         problem = self.units.problem
@@ -90,10 +99,11 @@ class Comparison:
 
     def _average(self, term: Term) -> tuple[float, list[Side], np.ndarray, float]:
         """The value, its treated and control sides, its slopes (n,), and its unmatched share."""
-        panel, count = self.units.trends.panel, self.units.problem.n
-        errors, leverage = np.zeros((2, count)), np.zeros((2, count))
-        slopes, treated = np.zeros(len(panel.unit)), np.zeros(count)
-        total = unmatched = 0.0
+        trends, count = self.units.trends, self.units.problem.n
+        panel, y = trends.panel, trends.problem.data.y
+        errors, shares, events = np.zeros((3, 2, count))
+        slopes, (treated, outcomes) = np.zeros(len(y)), np.zeros((2, count))
+        total = unmatched = squares = 0.0
         for cell in term.cells:
             effect, corners, lost = self._effect(cell, panel.corners(cell, term.members))
             weights = self._weights[corners[0].rows]
@@ -102,18 +112,35 @@ class Comparison:
             for j, corner in enumerate(corners):
                 unit = panel.unit[corner.rows]
                 errors[j // 2, unit] += size * corner.influence
+                shares[j // 2, unit] += size * corner.shares / 2
+                events[j // 2, unit] += corner.events
                 slopes[corner.rows] += size * corner.slopes
-                if j % 2 == 0:
-                    leverage[j // 2, unit] += size * corner.shares
             # The cells' sizes are estimates too.
             unit = panel.unit[corners[0].rows]
             errors[0, unit] += weights * effect
             treated[unit] += weights
+            outcomes[unit] += weights * y[corners[0].rows]
+            squares += weights @ weights
             total, unmatched = total + size * effect, unmatched + size * lost
         size = treated.sum()
-        errors[0] -= treated * total / size
-        sides = [Side(errors[k] / size, leverage[k] / size) for k in (0, 1)]
-        return total / size, sides, slopes / size, unmatched / size
+        value = total / size
+        errors[0] -= treated * value
+        stretch = 1 / size
+        if term.relative:
+            mean = outcomes.sum() / size
+            if not mean > max(value, 0):
+                raise ValueError(
+                    f"relative=True needs a positive mean of '{trends.problem.data.outcome}' with "
+                    f"and without the treatment, and one term has {mean:.3g} and "
+                    f"{mean - value:.3g}. Leave it out, or narrow the window=."
+                )
+            errors[0] -= (outcomes - treated * mean) * value / mean
+            value, stretch = value / (mean - value), stretch * mean / (mean - value) ** 2
+        one_event = self._event * squares / size * stretch, 0.0
+        sides = [
+            Side(errors[k] * stretch, shares[k] / size, events[k], one_event[k]) for k in (0, 1)
+        ]
+        return value, sides, slopes * stretch, unmatched / size
 
     def _effect(self, cell: Cell, rows: list[np.ndarray]) -> tuple[float, list[_Corner], float]:
         link, y = self.units.trends.link, self.units.trends.problem.data.y
@@ -135,7 +162,9 @@ class Comparison:
             moves = by_seen[j] * (y[own] - seen[j]) + by_fitted[j] * (self._mean[own] - fitted[j])
             # A row's noise grows with h′, and one whose m is nil may still have some.
             shares = w * (self._slope[own] + 0.1 * steepness[j]) / (1.1 * steepness[j])
-            corners.append(_Corner(own, shares, w * moves, w * by_fitted[j] * self._slope[own]))
+            usual = min(link.bounds, key=lambda bound: abs(bound - seen[j]), default=np.nan)
+            slopes = w * by_fitted[j] * self._slope[own]
+            corners.append(_Corner(own, shares, w * moves, slopes, y[own] != usual))
         return float(seen[0] - link.mean(index)), corners, unmatched
 
     def _row_weights(self, cell: Cell, rows: list[np.ndarray]) -> tuple[list[np.ndarray], float]:
@@ -149,23 +178,22 @@ class Comparison:
                 aim = self._index[start] + trends.moved(self.phi.numpy(), own, cell.cohort, period)
                 ratio = trends.link.log_slope(aim) - trends.link.log_slope(self._index[own])
                 weights[j] = weights[j] * np.exp(ratio - ratio.max())
-            if self.chances is not None:
-                unit = panel.unit[own]
-                mixture = np.bincount(
-                    self.units.band[unit], self.units.mass[unit], self._densities.shape[1]
-                )
-                mixture = mixture / mixture.sum()
-                densities = self._densities[unit]
-                wanted = densities[:, self.units.band_of[cell.cohort, cell.period]]
-                floored = np.maximum(densities @ mixture, self._floor)
-                weights[j] = weights[j] * np.maximum(wanted, 1e-12) / floored
-                found = self._densities[panel.unit[rows[0]]] @ mixture / self._floor
-                unmatched = max(unmatched, np.average((1 - found).clip(0), weights=weights[0]))
+            if self.odds is not None:
+                odds, lacking = self.odds(cell, panel.unit[own], panel.unit[rows[0]])
+                weights[j] = weights[j] * odds
+                unmatched = max(unmatched, lacking)
         return [w / w.sum() for w in weights], unmatched
 
     @cached_property
     def _weights(self) -> np.ndarray:
         return self.units.trends.problem.weights.numpy()
+
+    @cached_property
+    def _event(self) -> float:
+        """The outcome's least step from 0, if that is a bound: 1 for a count or a flag."""
+        trends = self.units.trends
+        y = trends.problem.data.y
+        return float(y[y > 0].min()) if trends.link.bounds else 0.0
 
     @cached_property
     def _index(self) -> np.ndarray:
@@ -178,15 +206,3 @@ class Comparison:
     @cached_property
     def _slope(self) -> np.ndarray:
         return np.exp(self.units.trends.link.log_slope(self._index))
-
-    @cached_property
-    def _densities(self) -> np.ndarray:
-        """The density of each unit's x in each band, over that among all units: (N, B)."""
-        assert self.chances is not None
-        mass = self.units.mass
-        return self.chances.numpy() / (np.bincount(self.units.band, mass) / mass.sum())
-
-    @property
-    def _floor(self) -> float:
-        """1/√N of a typical unit's density, as for Λ."""
-        return self.units.problem.n**-0.5

@@ -17,8 +17,10 @@ from torch import Tensor
 from bayesdml._util.runtime import chunks
 from bayesdml.adoption.comparisons import Comparison, Linearised
 from bayesdml.adoption.nuisances import HeldOut, Units
+from bayesdml.adoption.odds import Odds, odds_of
 from bayesdml.adoption.targets import Effects
 from bayesdml.core.settings import Over
+from bayesdml.data.text import label
 from bayesdml.debias import Answer, Bootstrap, Debiased, Debiaser, Finding
 from bayesdml.debias.influence import Influence
 from bayesdml.debias.leverage import SmallSample
@@ -92,10 +94,9 @@ class PanelDebiaser(Debiaser):
     def __call__(self, estimand: Estimand, level: float, over: Over) -> tuple[Debiased, Tensor]:
         """The estimate, and the chances (N, B) averaged over the splits, which set its weights."""
         assert isinstance(estimand, Effects)
-        problem, used = self.problem, estimand.mixing != 0
-        weighted = bool(problem.wiring.varying)
+        used = estimand.mixing != 0
         lines = [
-            Comparison(self.units, each.phi, each.chances if weighted else None)(estimand.averages)
+            Comparison(self.units, each.phi, odds_of(self.units, each.chances))(estimand.averages)
             for each in self.held_out
         ]
         unmatched = np.mean([line.unmatched for line in lines], 0)
@@ -138,8 +139,8 @@ class PanelDebiaser(Debiaser):
             "overlap": f"Overlap is weak: up to {checks.share_uncorrected:.0%} of a term's treated "
             "units have covariates that few controls share, and rest on the model of the trend. "
             "The debiased and corrected intervals are widened for it.",
-            "influence": f"{noun} {worst.row} alone moves '{worst.term}' by {worst.shift:+.1f} "
-            "standard errors.",
+            "influence": f"{noun} {label(worst.row)} alone moves '{worst.term}' by "
+            f"{worst.shift:+.1f} standard errors.",
         }
         return tuple(Finding(f.check, messages.get(f.check, f.message)) for f in checks.findings)
 
@@ -170,12 +171,12 @@ class PanelBootstrap(Bootstrap):
     ) -> tuple[Tensor, Tensor]:
         """Plain and corrected draws of the terms, each (draws, R), given the chances (N, B)."""
         assert isinstance(estimand, Effects)
-        plain = self._draw(estimand, None)
-        return plain, self._draw(estimand, representer) if self.problem.wiring.varying else plain
+        plain, odds = self._draw(estimand, None), odds_of(self.units, representer)
+        return plain, plain if odds is None else self._draw(estimand, odds)
 
-    def _draw(self, estimand: Effects, chances: Tensor | None) -> Tensor:
+    def _draw(self, estimand: Effects, odds: Odds | None) -> Tensor:
         varying = bool(self.problem.wiring.varying)
-        line = Comparison(self.units, self._phi, chances)(estimand.averages, slopes=varying)
+        line = Comparison(self.units, self._phi, odds)(estimand.averages, slopes=varying)
         draws = self._weighted_mean(torch.tensor(line.psi))
         if varying:
             draws += ((self.draws - self.network.weights) @ self._gradient(line))[:, None]

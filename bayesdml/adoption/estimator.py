@@ -11,6 +11,7 @@ from bayesdml._util.runtime import run_tasks, stage
 from bayesdml._util.seeds import Stream, child_seed
 from bayesdml._util.wording import listed
 from bayesdml.adoption.debiasing import PanelAnswer, PanelBootstrap, PanelDebiased, PanelDebiaser
+from bayesdml.adoption.learner import TrendLearner
 from bayesdml.adoption.nuisances import HeldOut, Units
 from bayesdml.adoption.panel import Panel
 from bayesdml.adoption.pretrends import pretrend_test
@@ -25,8 +26,8 @@ from bayesdml.estimation import Estimator, Trainer
 from bayesdml.families import Family
 from bayesdml.inference import sample_posterior
 
-# Clusters with untreated rows that each fold must hold, for its network to have a few times more.
-_CLUSTERS_PER_FOLD = 2
+# With fewer units than this, or fewer clusters in a fold, a held-out trend can be wildly wrong.
+_LEAST_UNITS, _CLUSTERS_PER_FOLD = 20, 2
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -68,9 +69,9 @@ class PanelEstimator(Estimator):
         assert isinstance(debiased, PanelDebiased) and debiased.borrows is not None
         if (few := debiased.borrows & debiased.answered).any():
             notes.append(
-                f"Under {FEW_CLUSTERS} clusters, in effect, are the treated or the controls of "
-                f"{listed(np.array(estimand.terms)[few], 6)}. The intervals take those to be at "
-                "least as noisy as the other side's, and are about their own effects."
+                f"For {listed(np.array(estimand.terms)[few], 6)}, fewer than {FEW_CLUSTERS} "
+                "clusters show the noise of the treated or of the controls. The intervals take "
+                "those few to be at least as noisy as the other side."
             )
         estimand = replace(estimand, notes=(*estimand.notes, *notes))
         return PanelAnswer(estimand, debiased, found.posterior, found.corrected)
@@ -93,10 +94,12 @@ def train_panel(
     units = Units(trends, labels)
     if trends.problem.wiring.varying:
         _check_learnable(trends, settings.folds)
-    network = trainer.network(trends.training)
-    if trends.problem.wiring.varying:
+        with stage("Network", None, trainer.progress):
+            learner = TrendLearner(trends.training, not trends.within)
+            network = learner.learn(trainer.rows(trends.training)).network
         held_out = _repeated(units, settings, trainer.progress)
     else:
+        network = trainer.network(trends.training)
         held_out = [units.even(network.weights)]
     return PanelEstimator(
         problem=trends.problem,
@@ -122,12 +125,17 @@ def _check_untreated(data: Dataset, panel: Panel) -> None:
 
 def _check_learnable(trends: Trends, folds: int) -> None:
     cluster, rows = trends.problem.data.cluster, trends.learns_from
-    count = int(rows.sum()) if cluster is None else len(np.unique(cluster[rows]))
-    if count < (needed := _CLUSTERS_PER_FOLD * folds):
-        raise ValueError(
-            f"Only {count} clusters show an untreated trend, too few to learn how it follows the "
-            f"covariates: {folds} folds need {needed}. Use fewer folds, or no covariates (no '|')."
-        )
+    unit, noun = trends.panel.unit, "units" if trends.panel.paired else "rows"
+    needs = {
+        noun: (unit, _LEAST_UNITS),
+        "clusters": (unit if cluster is None else cluster, _CLUSTERS_PER_FOLD * folds),
+    }
+    for what, (codes, needed) in needs.items():
+        if (count := len(pd.unique(codes[rows]))) < needed:
+            raise ValueError(
+                f"Only {count} {what} show an untreated trend, too few to learn how it follows the "
+                f"covariates in {folds} folds, which needs {needed}. Leave out the '|' and them."
+            )
 
 
 def _repeated(units: Units, settings: Settings, progress: bool) -> list[HeldOut]:

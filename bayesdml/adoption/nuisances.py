@@ -13,19 +13,22 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from bayesdml.adoption.learner import TrendLearner
 from bayesdml.adoption.links import LOG
 from bayesdml.adoption.panel import NEVER
 from bayesdml.adoption.trends import Trends
 from bayesdml.core.problem import Problem
 from bayesdml.core.training import training_rows
 from bayesdml.data.roles import rescale_weights
-from bayesdml.nuisance import NetworkLaw, NetworkTheta
+from bayesdml.nuisance import NetworkLaw
 from bayesdml.nuisance.folds import Fold, assign_folds
 
 # Each band but one costs a network in every fold.
 _MAX_BANDS = 6
 # Units that a band of adopters should have, and the fewest units and clusters that any may have.
 _FULL_BAND, _LEAST_UNITS, _LEAST_CLUSTERS = 40, 10, 5
+# A unit with no early count keeps this share of the mean, so that no band is weightless.
+_LEAST_LEVEL = 1e-3
 
 
 @dataclass(frozen=True)
@@ -86,10 +89,17 @@ class Units:
         trends, weights = self.trends, self.problem.weights.numpy()
         if not (trends.within and trends.link is LOG and trends.problem.wiring.varying):
             return weights
-        first, offset = trends.panel.first_rows, trends.problem.data.offset
-        assert offset is not None
-        levels = offset[first] - trends.by_period[trends.panel.period[first], 0]
-        return rescale_weights(weights * np.exp(levels - levels.max()))
+        panel = trends.panel
+        # Levels from different periods would differ by the trend between them, which follows x.
+        early = panel.period < panel.onset[0]
+        early[panel.first_rows] = True
+        seen, usual = (
+            np.bincount(panel.unit, values * early)
+            for values in (trends.problem.data.y, np.exp(trends.by_period[panel.period, 0]))
+        )
+        return rescale_weights(
+            weights * (seen / usual + _LEAST_LEVEL * (seen.sum() / usual.sum() or 1.0))
+        )
 
     def even(self, phi: Tensor) -> HeldOut:
         """With no covariates: a constant φ (P,), and the same chances for all."""
@@ -102,7 +112,7 @@ class Units:
         trends, rng = self.trends, np.random.default_rng(seed)
         torch.default_generator.manual_seed(seed)
         assigned, first = self._assigned, torch.tensor(trends.panel.first_rows)
-        theta, law = NetworkTheta(trends.problem, None), NetworkLaw(assigned)
+        theta, law = TrendLearner(trends.problem, not trends.within), NetworkLaw(assigned)
         labels = assign_folds(assigned.data, folds, rng)
         phi = assigned.weights.new_empty(assigned.n, len(assigned.likelihood.names))
         dealt, pieces = [], []
@@ -166,4 +176,8 @@ class Units:
         """Whether every fold can learn the chance of being among these units (N,)."""
         cluster = self.problem.data.cluster
         assert cluster is not None
-        return members.sum() >= _LEAST_UNITS and len(pd.unique(cluster[members])) >= _LEAST_CLUSTERS
+        if members.sum() < _LEAST_UNITS:
+            return False
+        totals = np.bincount(cluster[members], self.mass[members])
+        # Kish's effective number, rounded so that equal clusters count in full.
+        return bool(round(totals.sum() ** 2 / (totals @ totals)) >= _LEAST_CLUSTERS)

@@ -136,20 +136,17 @@ def _prepared(
     context: Mapping[str, Any],
 ) -> Dataset:
     cluster = given["cluster"]
-    if isinstance(cluster, list | tuple) and all(isinstance(each, str) for each in cluster[:3]):
-        if len(cluster) == 1:
-            cluster = cluster[0]
-        elif len(cluster) == 2:
-            raise ValueError(
-                f"cluster= must be one column here; got {listed(cluster)}. Shocks to a whole "
-                "period cancel in the comparison, so cluster by the level that adopts."
-            )
     # Standing in as the clusters keeps the units out of ".", and equal rows from passing as copies.
     stand_in = roles.adopter
     if stand_in not in frame_table(table).names:
         stand_in = _fetch(table, stand_in).to_numpy()
     options = {**given, "cluster": stand_in if cluster is None else cluster}
     data = prepare(formula, table, **options, missing=missing, context=context)
+    if data.second_cluster is not None:
+        raise ValueError(
+            "cluster= must be one column here, and has two. Shocks to a whole period cancel in "
+            "each comparison, so cluster by the level that adopts the treatment."
+        )
     return replace(data, cluster=None) if cluster is None else data
 
 

@@ -19,10 +19,16 @@ _MOST_LEVERAGE = 0.8
 
 @dataclass(frozen=True)
 class Side:
-    """The treated or the controls: each unit's part in the term's error, and its share, (N,)."""
+    """The treated or the controls: each unit's part in the term's error, and its share, (N,).
+
+    A unit has no `events` if its count is always 0, say, and it then shows no noise.
+    `one_event` is how far one more would move the term, the least error of a side with few.
+    """
 
     errors: np.ndarray
     shares: np.ndarray
+    events: np.ndarray
+    one_event: float
 
 
 @dataclass(frozen=True)
@@ -51,8 +57,10 @@ def allowance(
     shares = np.array([np.bincount(cluster, side.shares) for side in (treated, controls)])
     counts = 1 / np.square(shares).sum(1)
     stretched = errors / np.sqrt(1 - shares.clip(max=_MOST_LEVERAGE))
-    own, few = np.square(stretched).sum(1), counts < FEW_CLUSTERS - 1e-6
-    variances = np.where(few, np.maximum(own, (own * counts)[::-1] / counts), own)
+    telling = [np.count_nonzero(np.bincount(cluster, side.events)) for side in (treated, controls)]
+    own, few = np.square(stretched).sum(1), np.minimum(counts, telling) < FEW_CLUSTERS - 1e-6
+    least = np.maximum((own * counts)[::-1] / counts, [treated.one_event**2, controls.one_event**2])
+    variances = np.where(few, np.maximum(own, least), own)
     plain = np.square(errors.sum(0)).sum()
     added = max(np.square(stretched.sum(0)).sum() - plain, 0.0) + (variances - own).sum()
     spread, pooled = float(np.sqrt(variances[1] * counts[1])), counts.sum() - 2
@@ -61,5 +69,5 @@ def allowance(
     freedom = pooled
     if variances.any():
         parts = variances / variances.sum()
-        freedom = min(1 / (parts**2 / (np.maximum(counts, FEW_CLUSTERS) - 1)).sum(), pooled)
+        freedom = min(1 / (parts**2 / (np.where(few, FEW_CLUSTERS, counts) - 1)).sum(), pooled)
     return added, max(freedom, 1.0), bool(few.any()), spread

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import groupby
 from numbers import Integral
 from typing import Any
@@ -56,6 +56,7 @@ class Average(Target):
     by: Any = None
     window: tuple[int, int] | None = None
     balanced: bool = False
+    relative: bool = False
 
     @property
     def name(self) -> str:
@@ -71,7 +72,7 @@ class Average(Target):
         for group, members in groups.items():
             cells = self._chosen(panel, answerable(trends, members)[0])
             for key, own in groupby(sorted(cells, key=self._key(panel)), self._key(panel)):
-                found[key, group] = Term(tuple(own), members)
+                found[key, group] = Term(tuple(own), members, self.relative)
             if not cells and group:
                 notes.append(f"Not answered: '{group}' has no treated units with controls in it.")
         if not found:
@@ -83,15 +84,7 @@ class Average(Target):
             )
         _check_size(self.kind, len(found), units.problem.n)
         keys = sorted(found, key=lambda key: key[0])
-        averages, rows = tuple(found[key] for key in keys), np.eye(len(keys))
-        first, lines = next(iter(groups)), []
-        for key, positions in groupby(range(len(keys)), lambda at: keys[at][0]):
-            places = {keys[at][1]: at for at in positions}
-            lines += [(key, group, rows[at]) for group, at in places.items()]
-            if first in places and self.kind == "att":
-                others = (group for group in places if group != first)
-                base = rows[places[first]]
-                lines += [(key, f"{g} vs {first}", rows[places[g]] - base) for g in others]
+        averages, lines = tuple(found[key] for key in keys), self._rows(keys, next(iter(groups)))
         mixing = np.array([row for *_, row in lines])
 
         def moments(state: State) -> Tensor:
@@ -101,7 +94,7 @@ class Average(Target):
         return Effects(
             self.kind,
             tuple(" | ".join(filter(None, [self._label(panel, k), g])) for k, g, _ in lines),
-            trends.problem.likelihood.centre,
+            "share of the untreated mean" if self.relative else trends.problem.likelihood.centre,
             moments,
             (lambda means: means @ torch.tensor(mixing.T)) if len(lines) > len(keys) else None,
             simultaneous=len(lines) > 1,
@@ -110,6 +103,14 @@ class Average(Target):
             averages=averages,
             mixing=mixing,
         )
+
+    def _rows(self, keys: list[tuple[Any, str]], first: str) -> list[tuple[Any, str, np.ndarray]]:
+        """Each term's key, group and multiples of the averages. "att" compares its groups."""
+        rows = np.eye(len(keys))
+        lines = [(key, group, row) for (key, group), row in zip(keys, rows, strict=True)]
+        if self.kind == "att" and keys[0][1] == first:
+            lines += [(key, f"{group} vs {first}", row - rows[0]) for key, group, row in lines[1:]]
+        return lines
 
     def _chosen(self, panel: Panel, cells: list[Cell]) -> list[Cell]:
         low, high = self.window or (-len(panel.periods), len(panel.periods))
@@ -166,12 +167,12 @@ class Average(Target):
         )
 
 
-def average(wanted: Any, by: Any = None, window: Any = None, balanced: bool = False) -> Average:
+def average(
+    wanted: Any, by: Any = None, window: Any = None, balanced: bool = False, relative: bool = False
+) -> Average:
     """A checked target from its name. One that is already built passes through."""
-    if isinstance(wanted, Average) and by is None:
-        return wanted
     if isinstance(wanted, Average):
-        return Average(wanted.kind, by, wanted.window, wanted.balanced)
+        return wanted if by is None else replace(wanted, by=by)
     name = re.sub(r"[\s_-]+", "_", wanted.strip().lower()) if isinstance(wanted, str) else ""
     name = _ALIASES.get(name, name)
     if name not in _NAMES:
@@ -188,7 +189,7 @@ def average(wanted: Any, by: Any = None, window: Any = None, balanced: bool = Fa
         window = int(ends[0]), int(ends[1])
     elif balanced:
         raise ValueError("balanced=True needs window=, the periods that every cohort must have.")
-    return Average(name, by, window, bool(balanced))
+    return Average(name, by, window, bool(balanced), bool(relative))
 
 
 def reference(panel: Panel) -> int | None:

@@ -112,6 +112,7 @@ class DiD(Displayed):
         by: Any = None,
         window: Window = None,
         balanced: bool = False,
+        relative: bool = False,
         level: float = 0.95,
     ) -> Report:
         """The `posterior`, `debiased` and `corrected` intervals of each target; "att" if none.
@@ -123,9 +124,10 @@ class DiD(Displayed):
                 of one, a value for each row, or a list of those to be crossed.
             window: The first and the last period since adoption to use, such as (-4, 5).
             balanced: Use only the cohorts that are seen throughout the window.
+            relative: Give each effect as a share of the treated rows' mean without the treatment.
             level: Of the intervals, and of the band for all of a target's terms at once.
         """
-        targets = [average(each, None, window, balanced) for each in wanted or ["att"]]
+        targets = [average(each, None, window, balanced, relative) for each in wanted or ["att"]]
         return Report((section(None, self.estimator, targets, by, level),))
 
     def debias(
@@ -135,10 +137,11 @@ class DiD(Displayed):
         by: Any = None,
         window: Window = None,
         balanced: bool = False,
+        relative: bool = False,
         level: float = 0.95,
     ) -> Debiased:
         """The influence-function estimate, with its covariance and each unit's ψ."""
-        return self.estimator.debias(average(target, by, window, balanced), level)
+        return self.estimator.debias(average(target, by, window, balanced, relative), level)
 
     def pretrend_test(self, *, by: Any = None, window: Window = None) -> PretrendTest:
         """Test that the event study is zero before adoption. Arguments as in `compare`."""

@@ -78,11 +78,13 @@ class PanelPlots:
         by: Any = None,
         window: tuple[int, int] | None = None,
         balanced: bool = False,
+        relative: bool = False,
         method: str = "debiased",
         ax: "Axes | None" = None,
     ) -> Any:
         """As `study.compare(...).plot()`; the event study if no target is named."""
-        targets = [average(each, None, window, balanced) for each in wanted or ["event_study"]]
+        names = wanted or ["event_study"]
+        targets = [average(each, None, window, balanced, relative) for each in names]
         return Report((section(None, self.estimator, targets, by, 0.95),)).plot(ax, method=method)
 
     def event_study(self, **options: Any) -> "Axes":

@@ -159,6 +159,10 @@ class Report(Tabular):
 
     def loo(self) -> pd.DataFrame:
         """`az.compare` of the fits, best first. It refuses likelihoods that are not comparable."""
+        if any(isinstance(each.estimator, PanelEstimator) for each in self.sections):
+            raise ValueError(
+                "A difference-in-differences study models no treated row to be ranked."
+            )
         return rank({str(each.name): each.estimator for each in self.sections})
 
     def _answer(self, target: str | int | None, fit: str | None) -> Answer:

@@ -62,11 +62,13 @@ def plot_report(
         if grids := _grids(panel):
             title += f" ({method})" * (method != "all")
             shown = methods if method == "all" else [method]
+            scale = _scale(panel)
             if events := [grid for grid in grids if isinstance(grid, EventTimes)]:
                 title += draw_events(each, panel, events, shown)
+                scale = f"effect ({scale})"
             else:
                 draw_curves(each, panel, grids, shown)
-            canvas.label(each, title, grids[0].name, _scale(panel))
+            canvas.label(each, title, grids[0].name, scale)
         else:
             _forest(each, _rows(panel, named=False), methods)
             canvas.label(each, title, _scale(panel))
