@@ -1,4 +1,4 @@
-"""Seconds and peak memory of every call by size of data: `python -m benchmarks.scaling`.
+"""CPU seconds and peak memory of every call by size of data: `python -m benchmarks.scaling`.
 
 Each size is fitted by arrays in one fresh process, which then makes the other calls, and by formula
 in another. Times are of the first call, as a user meets it. Peak memory includes the data.
@@ -32,9 +32,9 @@ def simulate(n, covariates, seed):
 
 @contextmanager
 def _timed(seconds, call):
-    start = time.perf_counter()
+    start = time.process_time()
     yield
-    seconds[call] = time.perf_counter() - start
+    seconds[call] = time.process_time() - start
 
 
 def by_arrays(n, covariates, seed):

@@ -1,7 +1,8 @@
 """Races against other packages, on the same data and cores: `python -m benchmarks.speed`.
 
 Each repeat draws new data and runs the methods one after another. Every method first has an untimed
-small fit, so imports are not counted. Cells give the median and, in brackets, the range.
+small fit, so imports are not counted. Cells give the median and, in brackets, the range. Times are
+CPU seconds, summed over threads, unless they are called clock seconds.
 """
 
 import argparse
@@ -24,6 +25,7 @@ WARM_UP_ROWS = 400
 
 class Run(NamedTuple):
     seconds: float
+    clock_seconds: float
     estimate: float
     se: float
 
@@ -65,13 +67,13 @@ def second_target(repeats, seed):
         fits, answers = [], []
         # The first pass is the warm-up.
         for sample in _samples(design, repeats + 1, seed):
-            start = time.perf_counter()
+            start = time.process_time()
             fit = bd.fit(**sample.arguments, progress=False)
-            fits.append(time.perf_counter() - start)
+            fits.append(time.process_time() - start)
             fit.compare("slope")
-            start = time.perf_counter()
+            start = time.process_time()
             fit.compare(target).to_frame()
-            answers.append(time.perf_counter() - start)
+            answers.append(time.process_time() - start)
         rows.append(
             {
                 "design": design,
@@ -84,18 +86,22 @@ def second_target(repeats, seed):
     return rows
 
 
-def nuts_race(repeats, seed):
-    """The worse of bulk and tail ESS per second of E[β(X)] on `beta`, each in a fresh process."""
+def nuts_race(table, peers, repeats, seed):
+    """The worse of bulk and tail ESS per second of E[β(X)], each in a fresh process.
+
+    The data are those of the `beta` design, or else a real `table`.
+    """
     import arviz as az
     import xarray as xr
 
-    runs, summaries = {name: [] for name in (OURS, *samplers.PEERS)}, []
+    runs, summaries = {name: [] for name in (OURS, *peers)}, []
     for number, sample in enumerate(_samples("beta", repeats, seed)):
-        (chains, model, summary), _ = in_fresh_process(samplers.ours, sample.arguments, number)
+        arguments = sample.arguments if table is None else table()
+        (chains, model, summary), _ = in_fresh_process(samplers.ours, arguments, number)
         runs[OURS].append(chains)
         summaries.append(summary)
-        for name, peer in samplers.PEERS.items():
-            runs[name].append(in_fresh_process(peer, model, number)[0])
+        for name in peers:
+            runs[name].append(in_fresh_process(samplers.PEERS[name], model, number)[0])
 
     def effective(chains):
         draws = {"slope": (("chain", "draw"), chains.slope)}
@@ -131,9 +137,9 @@ def _warm_up(name, y, t, x, family):
 
 
 def _run(name, y, t, x, family):
-    start = time.perf_counter()
+    start, clock = time.process_time(), time.perf_counter()
     estimate, se = CONTENDERS[name](y, t, x, family)
-    return Run(time.perf_counter() - start, float(estimate), float(se))
+    return Run(time.process_time() - start, time.perf_counter() - clock, float(estimate), float(se))
 
 
 def _run_from_file(name, path, family):
@@ -146,13 +152,15 @@ def _race_rows(runs, truth):
     our_seconds = np.array([run.seconds for run in runs[OURS]])
     rows = []
     for name, own in runs.items():
-        seconds, estimates, errors = np.transpose(own)
+        seconds, clock, estimates, errors = np.transpose(own)
         rows.append(
             {
                 "method": name,
                 "seconds": _spread(seconds, ".2f"),
                 "time over ours": "1" if name == OURS else _spread(seconds / our_seconds, ".2f"),
+                "clock seconds": _spread(clock, ".2f"),
                 "RMSE": f"{np.sqrt(np.mean((estimates - truth) ** 2)):.4f}",
+                "covered": f"{np.sum(np.abs(estimates - truth) < 1.96 * errors)} of {len(own)}",
                 "error in standard errors": _spread(np.abs(estimates - truth) / errors, ".1f"),
             }
         )
@@ -163,15 +171,20 @@ def _spread(values, style):
     return f"{np.median(values):{style}} ({min(values):{style}}–{max(values):{style}})"
 
 
+_DOUBLEML = ["DoubleML, LightGBM", "DoubleML, tuned LightGBM"]
 # Each takes `repeats` and `seed`, and returns the rows of a table.
 RACES = {
     "beta": partial(race, "beta", ["deep-inference, 100 epochs, 50 folds"]),
     "weak_overlap": partial(
         race,
         "weak_overlap",
-        ["deep-inference, defaults", "deep-inference, 5 folds", "DoubleML, LightGBM"],
+        ["deep-inference, defaults", "deep-inference, 5 folds"],
     ),
-    "nuts": nuts_race,
+    "doubleml_binary": partial(race, "weak_overlap", _DOUBLEML),
+    "doubleml_continuous": partial(race, "nonlinear_confounding", _DOUBLEML),
+    "nuts": partial(nuts_race, None, ["NumPyro"]),
+    "nuts_star": partial(nuts_race, samplers.star, ["NumPyro"]),
+    "nuts_pyro": partial(nuts_race, None, ["Pyro"]),
     "second_target": second_target,
     "million_rows": large_race,
 }

@@ -1,4 +1,4 @@
-"""Seconds for each target's three intervals: `python -m benchmarks.targets_speed`.
+"""CPU seconds for each target's three intervals: `python -m benchmarks.targets_speed`.
 
 Each size is fitted once. A fit's first question also prepares draws that later ones share, so it
 has a row of its own. Peak memory is that of a fresh process which fits and then asks for the curve.
@@ -63,12 +63,12 @@ def fit_spending(n, seed):
 
 
 def _timed(call):
-    start = time.perf_counter()
+    start = time.process_time()
     try:
         call()
     except ValueError:
         return "refused"
-    return f"{time.perf_counter() - start:.2f}"
+    return f"{time.process_time() - start:.2f}"
 
 
 def _compare(fit, target):

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from bayesdml._util.runtime import on_host, take_rows
 from bayesdml._util.threads import overlapping
-from bayesdml.network.factorise import cholesky
+from bayesdml.network.factorise import cholesky, inverse_diagonal
 
 # Every Newton step runs these updates again, so a few at a time are enough.
 _UPDATES = 3
@@ -61,12 +61,14 @@ def weigh(evidence: Evidence, priors: GroupPriors) -> tuple[Tensor, Tensor, Tens
         group = label[alive]
         for updates_left in reversed(range(1 + _UPDATES * bool((least < most).any()))):
             root = torch.from_numpy(np.sqrt(variance)[group]).to(pull.device)
-            mean, covariance = _posterior(hessian, pull, root)
-            freedom = np.bincount(group, 1 - on_host(covariance).diagonal(), len(kept))
+            mean, lower = _posterior(hessian, pull, root)
             if updates_left:
+                freedom = np.bincount(group, 1 - on_host(inverse_diagonal(lower)), len(kept))
                 size = np.bincount(group, on_host(mean) ** 2, len(kept))
                 learnt = variance * size / np.maximum(freedom, 1e-12) / effect
                 variance = np.minimum(np.maximum(learnt, least), most)
+        covariance = torch.cholesky_inverse(lower)
+        freedom = np.bincount(group, 1 - on_host(covariance).diagonal(), len(kept))
         optional = kept & np.isfinite(cost)
         dead = optional & (freedom < _DEAD_FREEDOM)
         gone = _prune(mean, covariance, group, np.where(optional, cost, -np.inf), effect, dead)
@@ -82,12 +84,13 @@ def weigh(evidence: Evidence, priors: GroupPriors) -> tuple[Tensor, Tensor, Tens
 
 
 def _posterior(hessian: Tensor, pull: Tensor, root: Tensor) -> tuple[Tensor, Tensor]:
-    """The mean and covariance of the weights, in units of their prior spread `root`."""
+    """The weights' mean and their precision's factor, in units of their prior spread `root`."""
     # In those units the matrix is I + PSD, whatever the data's units.
     scaled = torch.outer(root, root).mul_(hessian)
     scaled.diagonal().add_(1.0)
-    lower = cholesky(scaled)
-    return torch.cholesky_solve((root * pull)[:, None], lower)[:, 0], torch.cholesky_inverse(lower)
+    # It is symmetric, and its transpose is laid out as the factorisation wants.
+    lower = cholesky(scaled.T)
+    return torch.cholesky_solve((root * pull)[:, None], lower)[:, 0], lower
 
 
 def _prune(

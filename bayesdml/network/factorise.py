@@ -5,6 +5,19 @@ from torch import Tensor
 
 # Shares of the diagonal that are added in turn. The first is near float64's rounding error.
 _JITTERS = (1e-12, 1e-9, 1e-6, 1e-3, 1.0)
+# Columns that are solved for at once. Fewer would make each solve less efficient.
+_STRIP = 128
+
+
+def inverse_diagonal(lower: Tensor) -> Tensor:
+    """The diagonal of (LLᵀ)⁻¹ for a lower factor L (M, M), in half the time of the whole."""
+    parts = []
+    for start in range(0, len(lower), _STRIP):
+        # These columns of L⁻¹ are zero above `start`.
+        rest = lower[start:, start:]
+        axes = torch.eye(len(rest), min(_STRIP, len(rest)), dtype=rest.dtype, device=rest.device)
+        parts.append(torch.linalg.solve_triangular(rest, axes, upper=False).square_().sum(0))
+    return torch.cat(parts)
 
 
 def cholesky(matrices: Tensor) -> Tensor:

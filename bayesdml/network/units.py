@@ -125,7 +125,7 @@ class Activations:
         if unit.kind == "tangent":
             return self._slopes(unit.children[0], *values.tensor_split([-len(children[0])], 1))
         if unit.kind == "radial":
-            points, parts = children[0], chunks(children[0].shape[1], len(values))
+            points, parts = children[0], chunks(children[0].shape[1], len(values) // 4)
             return torch.cat([values[:, -1] @ radial(values[:, :-1], points[:, p]) for p in parts])[
                 None
             ]
