@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from bayesdml.core.problem import Problem
-from bayesdml.core.training import fit_network, objective_on, some_rows
+from bayesdml.core.training import fit_network, objective_on, some_rows, training_cap
 from bayesdml.families import Curve, Loss
 from bayesdml.families.curves import curve_terms
 from bayesdml.network import Network, expand
@@ -99,7 +99,7 @@ def _candidates(problem: Problem) -> list[int]:
 
 def _affordable(problem: Problem, network: Network, rows: Tensor) -> Tensor:
     cells = len(rows) * len(network.weights) * problem.likelihood.model.layout.index_count
-    stride = -(-cells // _MAX_CELLS)
+    stride = max(-(-cells // _MAX_CELLS), -(-len(rows) // training_cap(problem.n)))
     if problem.absorbed is None:
         return rows[::stride]
     rng = np.random.default_rng(0)

@@ -12,6 +12,7 @@ from scipy.special import expit
 
 import bayesdml as bd
 from bayesdml import targets
+from bayesdml.data import prepare
 
 FORMULA, QUICK = "y ~ t | a + b", {"folds": 3}
 MEANS = {"normal": lambda eta: eta, "poisson": np.exp, "logit": expit, "gamma": np.exp}
@@ -163,7 +164,7 @@ def test_ordinary_covariates_are_not_absorbed():
     age = (40 + 10 * frame["a"]).round()
     frame = frame.assign(age=age, y=frame["y"] + 2 * (age > 45), t=frame["t"] + (age > 45))
     frame["kind"] = np.array(list("pqrstu"))[frame["store"].factorize()[0] % 6]
-    data = bd.data.prepare("y ~ t | age + kind", frame, cluster="store", find_units=True)
+    data = prepare("y ~ t | age + kind", frame, cluster="store", find_units=True)
     assert data.units is None
 
 
