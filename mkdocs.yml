@@ -10,6 +10,8 @@ nav:
       - Data and formulas: data.md
       - Families: families.md
       - Targets: targets.md
+      - Panels and fixed effects: panels.md
+      - Difference-in-differences: did.md
       - Instruments: instruments.md
       - Decisions: decisions.md
       - Results: results.md

@@ -135,7 +135,7 @@ def _uninformative(problem: Problem, live: torch.Tensor) -> list[str]:
 
 
 def _check_variation(problem: Problem, live: torch.Tensor) -> None:
-    """Each treatment and instrument must move within the units, beyond what the others explain."""
+    """The outcome, treatments and instruments must move within the units, beyond what the others explain."""
     data, units = problem.data, problem.units
     assert units is not None
     sets = " and ".join(each.name for each in data.encoder.absorbed)
@@ -149,7 +149,7 @@ def _check_variation(problem: Problem, live: torch.Tensor) -> None:
         return
     rows = np.flatnonzero(live.cpu().numpy())
     screened = some_rows(problem, rows, _SCREENED_ROWS, np.random.default_rng(0))
-    blocks = [("treatment", data.terms, data.t)]
+    blocks = [("treatment", data.terms, data.t), ("outcome", (data.outcome,), data.y[:, None])]
     if data.z is not None:
         blocks.append(("instrument", data.instruments, data.z))
     for role, names, values in blocks:
@@ -161,8 +161,7 @@ def _check_variation(problem: Problem, live: torch.Tensor) -> None:
             raise ValueError(
                 f"The {role} {name!r} {how} the effects of {sets}"
                 + ", in the rows whose outcome varies there" * (len(rows) < problem.n)
-                + ", so they leave nothing to estimate its effect from. Leave it out, or absorb "
-                "coarser sets."
+                + ", so they leave nothing to estimate from. Replace it, or absorb coarser sets."
             )
 
 

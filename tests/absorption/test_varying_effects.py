@@ -217,6 +217,7 @@ def test_staggered_adoption_is_sent_to_did(absorb):
     ("formula", "keywords", "message"),
     [
         ("y ~ t + size", {}, "'size' does not vary within the effects of store"),
+        ("size ~ t", {}, "outcome 'size' does not vary within"),
         ("y ~ trend", {"absorb": "store + week"}, "'trend' does not vary within"),
         ("y ~ shifted | a + b", {}, "'shifted' is determined by 'a' within"),
         ("y ~ t", {"instruments": "size"}, "instrument 'size' does not vary"),
