@@ -41,8 +41,8 @@ def absorbed(family, stores, weeks, rng):
 
 
 def plain(family, stores, weeks, rng):
-    """The same, with the stores and weeks among the covariates."""
-    arguments = {"formula": "y ~ price | .", "cluster": "store", "family": family}
+    """The same fit as absorb="store" gives, with the weeks among the covariates."""
+    arguments = {"formula": "y ~ price | . + store", "cluster": "store", "family": family}
     return Sample({**arguments, "data": frame(rng, family, stores, weeks)}, {"slope": SLOPE})
 
 

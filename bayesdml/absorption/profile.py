@@ -4,6 +4,7 @@ For a normal or a Poisson outcome that removes them exactly. A logit is first co
 unit's sum in the largest set.
 """
 
+import math
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Self
@@ -150,7 +151,9 @@ class AbsorbedLoss(Profiled):
 
     def expand(self, phi: Tensor, per_row: bool) -> Solution:
         """Newton's method, from where the last call ended."""
-        here, step = self._newton(phi, self._last[0] if self._last else self._cold, per_row, _ROUGH)
+        start = self._last[0] if self._last else self._cold
+        quadratic = self._family == "normal" and not self.rowwise.likelihood.globals
+        here, step = self._newton(phi, start, per_row, math.inf if quadratic else _ROUGH)
         if not step.isfinite().all():
             return here
         self._last[:] = [here.effects + step]

@@ -10,6 +10,7 @@ from itertools import combinations_with_replacement
 from typing import TypeAlias
 
 import numpy as np
+from scipy import sparse
 
 # A feature with more values is cut at so many quantiles, which gives up under 0.4% of the rows.
 MAX_BINS = 128
@@ -37,7 +38,7 @@ def grow(bins: np.ndarray, rewards: np.ndarray, depth: int, least: int) -> Node:
     if depth == 0 or len(rewards) < 2 * least:
         return leaf
     # Only differences between options matter, which saves a channel; the count takes its place.
-    channels = np.vstack([np.ones(len(rewards)), (rewards[:, 1:] - rewards[:, :1]).T])
+    channels = np.ascontiguousarray(np.c_[np.ones(len(rewards)), rewards[:, 1:] - rewards[:, :1]])
     values = _root_values(bins, channels, depth > 1, least)
     feature = int(np.argmax([each.max() for each in values]))
     cut = int(values[feature].argmax())
@@ -87,7 +88,9 @@ def _root_values(
 
 
 def _histogram(cells: np.ndarray, channels: np.ndarray, size: int) -> np.ndarray:
-    return np.stack([np.bincount(cells, channel, size) for channel in channels])
+    """Each cell's sums (C, size) of channels (n, C), in one pass over the rows."""
+    n = len(cells)
+    return (sparse.csc_array((np.ones(n), cells, np.arange(n + 1)), (size, n)) @ channels).T
 
 
 def _leaf(sums: np.ndarray, least: int) -> np.ndarray:

@@ -20,6 +20,8 @@ from bayesdml.network.units import Activations
 _MAX_ROUNDS, _MAX_POLISH, _MAX_CONSTANT_STEPS, _MAX_HALVINGS = 8, 6, 100, 40
 # In log density: about what a unit from a scan has to repay.
 _RESCAN_GAIN = 15.0
+# In log density: a rise that pruning did not foresee, and that no unit of noise would cause.
+_SURELY_NEEDED = 10.0
 # Under complete separation the loss falls for ever, until its curvature rounds to zero.
 _VANISHED = 1e-8
 # Prior variances, in units of one row's sampling variance. A constant is as good as free, and a
@@ -209,6 +211,12 @@ class _Layer:
         move = self._newton(self.here, design, now, priors, coupled)
         # A loss that is nearly linear in the tails flatters units that live there.
         if members and not move.as_modelled:
+            move = self._newton(self.here.wary(self.dispersion), design, now, priors, coupled)
+        # Rows that a unit predicts almost surely have no curvature left, so the quadratic model
+        # takes the unit for idle (Hauck and Donner 1977). The loss without it says otherwise.
+        needed = priors.group[now != 0]
+        if move.surprise > _SURELY_NEEDED + abs(move.expected) and not move.kept[needed].all():
+            priors = replace(priors, cost=priors.cost.index_fill(0, needed, -math.inf))
             move = self._newton(self.here.wary(self.dispersion), design, now, priors, coupled)
         self.last_drop, self.gained = move.drop, self.gained + move.drop
         if not move.gains:

@@ -135,7 +135,7 @@ def _uninformative(problem: Problem, live: torch.Tensor) -> list[str]:
 
 
 def _check_variation(problem: Problem, live: torch.Tensor) -> None:
-    """The outcome, treatments and instruments must move within the units, beyond what the others explain."""
+    """The outcome, treatments and instruments must move within the units, on their own."""
     data, units = problem.data, problem.units
     assert units is not None
     sets = " and ".join(each.name for each in data.encoder.absorbed)
