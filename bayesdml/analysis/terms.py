@@ -6,6 +6,7 @@ units the network happens to be made of.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from itertools import combinations
 
 import numpy as np
@@ -47,11 +48,11 @@ class _Probe:
 
     def design(self, names: Sequence[str], donors: np.ndarray) -> Design:
         problem = self.estimator.problem
-        x = problem.data.x[np.resize(self.background, len(donors))]
-        for name in names:
-            columns = np.array(problem.data.sources[name], dtype=int)
-            x[:, columns] = problem.data.x[np.ix_(donors, columns)]
-        return self.estimator.posterior.network.design(problem.input_map(x, problem.device))
+        inputs = problem.inputs[:, np.resize(self.background, len(donors))]
+        columns = tuple(column for name in names for column in problem.data.sources[name])
+        for i in problem.input_map.reading(columns):
+            inputs[i] = problem.inputs[i, donors]
+        return self.estimator.posterior.network.design(inputs)
 
 
 @torch.no_grad()
@@ -67,7 +68,8 @@ def main_terms(estimator: Estimator) -> pd.DataFrame:
     plain = probe(mean, [], donors)[0]
     reach = np.array([(probe(mean, [name], donors)[0] - plain).std(0) for name in names])
     curves: dict[str, tuple[Covariate, np.ndarray, np.ndarray]] = {}
-    rows = []
+    # The pairs share most of their terms, and the parameters often share their pairs.
+    swapped, rows = cache(lambda columns: probe(draws, columns, donors)), []
     for p in problem.wiring.varying:
         leading = [names[i] for i in np.argsort(-reach[:, p])[:_SCREENED] if reach[i, p] > 0]
         found = []
@@ -82,7 +84,7 @@ def main_terms(estimator: Estimator) -> pd.DataFrame:
                 found.append((name, size, _shape(own, points, heights[..., p].mean(0))))
         for pair in combinations(leading[:_PAIRED], 2):
             both, first, second, neither = (
-                probe(draws, each, donors)[..., p] for each in (pair, pair[:1], pair[1:], ())
+                swapped(each)[..., p] for each in (pair, pair[:1], pair[1:], ())
             )
             if (size := _size(both - first - second + neither) / 2) > 0:
                 found.append((" and ".join(pair), size, "the part of each depends on the other"))

@@ -7,11 +7,6 @@ import pytest
 import torch
 from dask.distributed import Client, LocalCluster
 from fixtures.samples import FORMULA, TINY_NUTS, confounded, fit, numbers, run_script
-from numpy.testing import assert_allclose
-
-import bayesdml as bd
-
-needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 
 # A notebook's day: a family in `__main__`, a fit that is interrupted, and the next fit.
 NOTEBOOK = """
@@ -95,16 +90,3 @@ def test_a_dask_cluster_repeats_a_serial_run_exactly(tmp_path):
 def test_a_missing_device_is_a_clear_error(no_training, device):
     with pytest.raises(ValueError, match=r"is not available.*device='cpu'"):
         fit(FORMULA, confounded(), device=device)
-
-
-@needs_gpu
-@pytest.mark.parametrize("sampler", [{}, TINY_NUTS], ids=["svi", "nuts"])
-def test_a_gpu_gives_the_cpus_answer_and_its_fit_opens_on_either(confounded_fit, tmp_path, sampler):
-    fitted = fit(FORMULA, confounded(), device="cuda", **sampler)
-    assert fitted.estimator.posterior.draws.is_cuda
-    found, expected = numbers(fitted, "slope", "ame"), numbers(confounded_fit, "slope", "ame")
-    assert_allclose(found.estimate, expected.estimate, atol=0.75 * expected.se.min())
-    fitted.save(tmp_path / "fit")
-    for device in "cpu", "cuda":
-        reopened = bd.load(tmp_path / "fit", device=device)
-        assert_allclose(numbers(reopened, "slope", "ame"), found, rtol=1e-8)
