@@ -4,7 +4,8 @@ from bayesdml.specification.bends import Bend, find_bends, with_curves
 from bayesdml.specification.correlated import correlated
 from bayesdml.specification.instruments import steadied
 from bayesdml.specification.means import mean_misfit, mean_problem, quantity_problem
-from bayesdml.specification.panels import settle_units, staggered
+from bayesdml.specification.panels import settle_units
+from bayesdml.specification.staggered import staggered
 
 __all__ = [
     "Bend",
