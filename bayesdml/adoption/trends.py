@@ -43,7 +43,7 @@ class Trends:
     by_period: np.ndarray
     by_cohort: np.ndarray
 
-    @cached_property
+    @property
     def link(self) -> Link:
         return link_of(self.problem.likelihood.family)
 

@@ -96,6 +96,22 @@ def test_an_exposure_is_carried_into_the_untreated_count():
         assert exposed.estimate == pytest.approx(2 * plain.estimate, rel=0.01)
 
 
+def test_treated_units_unlike_any_control_widen_or_refuse():
+    design = Staggered(units=600, periods=2, dates=(1,), confounded=False)
+    data = design.sample(np.random.default_rng(0))
+
+    def study(share):
+        apart = (data["cohort"] == 1) & (data["unit"] < share * design.units)
+        shifted = data.assign(x0=data["x0"] + 8 * apart)
+        return bd.did("y ~ on | x0", shifted, **design.options, **QUICK)
+
+    some = study(0.3).compare()
+    assert any("Overlap is weak" in note for note in some.notes)
+    assert some.debiased().se > 1.5 * study(0.0).debias().se
+    with pytest.raises(ValueError, match="Overlap fails"):
+        study(1.0).compare()
+
+
 def test_nuts_agrees_and_a_seed_repeats():
     design = replace(Staggered(), units=150, periods=3, dates=(1, 2))
     data = design.sample(np.random.default_rng(0))
