@@ -1,5 +1,6 @@
 """With covariates, against the truth of simulated designs."""
 
+import pickle
 from dataclasses import replace
 
 import numpy as np
@@ -110,6 +111,16 @@ def test_treated_units_unlike_any_control_widen_or_refuse():
     assert some.debiased().se > 1.5 * study(0.0).debias().se
     with pytest.raises(ValueError, match="Overlap fails"):
         study(1.0).compare()
+
+
+def test_a_pickled_study_keeps_its_link():
+    """Workers get their copy this way."""
+    design = Staggered("poisson", 100, 2, (1,))
+    study = bd.did(
+        "y ~ on | x0", design.sample(np.random.default_rng(0)), **design.options, **QUICK
+    )
+    trends = study.estimator.units.trends
+    assert pickle.loads(pickle.dumps(trends)).link is trends.link
 
 
 def test_nuts_agrees_and_a_seed_repeats():
