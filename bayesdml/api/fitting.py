@@ -110,7 +110,8 @@ def fit(
         warmup: NUTS iterations per chain that are discarded.
         network: Adds a dense network to the grown units: a width, a sequence of widths, or a
             torch module from standardised covariates (n, d) to features (n, k).
-        n_jobs: joblib workers for chains and repeats. Results do not depend on it.
+        n_jobs: joblib workers for chains and repeats. Without them, a large fit uses as many
+            threads as torch is allowed. Results depend on neither.
         device: "cpu" or "cuda".
         seed: The same seed gives the same fit.
         progress: Show a bar for each stage; in a log, a line a stage and one a minute.
