@@ -8,7 +8,7 @@ import pandas as pd
 from bayesdml._util.wording import listed
 from bayesdml.adoption.trends import Trends
 from bayesdml.targets.covariates import numeric_covariate
-from bayesdml.targets.grouping import Bins, binned, level_groups
+from bayesdml.targets.grouping import Bins, binned, given_groups, level_groups
 
 # Arbitrary: every group repeats every comparison.
 _MAX_GROUPS = 20
@@ -45,12 +45,4 @@ def _grouping(trends: Trends, by: Any) -> tuple[np.ndarray, list[str]]:
         return binned(numeric_covariate(data, by.column), by)
     if isinstance(by, str):
         return level_groups(pd.Series(data.align(by, "by")), by, f"by=targets.bins({by!r}, 4)")
-    if np.ndim(by) == 0:
-        raise TypeError(
-            "by= takes a covariate's name, targets.bins of one, a value for each row, or a list of "
-            f"those; got {type(by).__name__}."
-        )
-    column = pd.Series(data.align(by, "by"))
-    if isinstance(getattr(by, "dtype", None), pd.CategoricalDtype):
-        column = column.astype(by.dtype)
-    return level_groups(column, str(getattr(by, "name", None) or "group"), "pandas.qcut(values, 4)")
+    return given_groups(data, by)

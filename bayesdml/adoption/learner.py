@@ -4,7 +4,6 @@ Richer places may start higher, grow faster and be hit harder by a recession. Gr
 parameter would have to find that one shape from its own part of the data.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
@@ -14,6 +13,7 @@ from bayesdml.core.assignment import learning_objective
 from bayesdml.core.problem import Problem
 from bayesdml.network import Activations, Group, Network, Shared, Unit, input_unit, train
 from bayesdml.network.keys import Shape
+from bayesdml.nuisance.learners import BoundedNetwork
 
 # Two parameters that correlate so much are worth the time of growing them again from one shape.
 _ALIKE = 0.8
@@ -26,27 +26,13 @@ _MARGIN = 0.25
 
 
 @dataclass(frozen=True)
-class TrendModel:
-    """A `ThetaModel`: the network, held between `lowest` and `highest` (P,)."""
-
-    network: Network
-    groups: Sequence[Group]
-    inputs: Tensor
-    lowest: Tensor
-    highest: Tensor
-
-    def predict(self, rows: Tensor) -> Tensor:
-        return self.network(self.inputs[:, rows]).clamp(self.lowest, self.highest)
-
-
-@dataclass(frozen=True)
 class TrendLearner:
     """A `ThetaLearner`. With `levels`, the network has the outcome's level to learn as well."""
 
     problem: Problem
     levels: bool
 
-    def learn(self, rows: Tensor) -> TrendModel:
+    def learn(self, rows: Tensor) -> BoundedNetwork:
         problem, wiring = self.problem, self.problem.wiring
         objective = learning_objective(problem).take(rows)
         activations = Activations(problem.inputs[:, rows])
@@ -63,7 +49,7 @@ class TrendLearner:
         lowest, highest = network(activations.inputs).aminmax(dim=0)
         # Under any other link, a small error beyond the range can be a large one in the mean.
         margin = _MARGIN * (highest - lowest) * problem.likelihood.theta_free_hessian
-        return TrendModel(network, groups, problem.inputs, lowest - margin, highest + margin)
+        return BoundedNetwork(network, groups, problem.inputs, lowest - margin, highest + margin)
 
     def _lines(self, count: int) -> list[Group]:
         """All covariates as they are. Levels dwarf the noise, and would use up growth's rounds."""

@@ -56,7 +56,7 @@ class NetworkTheta:
     def learn(self, rows: Tensor) -> ThetaModel:
         network, groups = fit_network(self.problem, rows, self.architecture)
         inputs = self.problem.inputs
-        return _BoundedNetwork(
+        return BoundedNetwork(
             network, groups, inputs, *self._bounds(network(inputs[:, rows]), rows)
         )
 
@@ -80,7 +80,7 @@ class NetworkTheta:
 
 
 @dataclass(frozen=True)
-class _BoundedNetwork:
+class BoundedNetwork:
     """Beyond the values that it was trained to give, a network can be wrong by any amount."""
 
     network: Network

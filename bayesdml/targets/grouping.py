@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from bayesdml._util.wording import counted, listed
+from bayesdml.data import Dataset
 from bayesdml.estimand import Estimand, Grid, State
 from bayesdml.targets import outcomes
 from bayesdml.targets.arguments import finite_numbers, number_labels
@@ -150,6 +151,14 @@ def _one_grouping(fitted: Context, by: Any) -> tuple[np.ndarray, list[str]]:
         )
         require_determined(data, by, codes)
         return codes, labels
+    codes, labels = given_groups(data, by)
+    if len(labels) <= _MAX_GROUPS:
+        require_unrelated(fitted, 1.0 * (codes[:, None] == np.arange(len(labels))), "by=")
+    return codes, labels
+
+
+def given_groups(data: Dataset, by: Any) -> tuple[np.ndarray, list[str]]:
+    """Each row's group and the groups' labels, from a value for each row."""
     if np.ndim(by) == 0:
         raise TypeError(
             "by= takes a covariate's name, targets.bins of one, a value for each row, or a list of "
@@ -158,11 +167,7 @@ def _one_grouping(fitted: Context, by: Any) -> tuple[np.ndarray, list[str]]:
     column = pd.Series(data.align(by, "by"))
     if isinstance(getattr(by, "dtype", None), pd.CategoricalDtype):
         column = column.astype(by.dtype)
-    name = getattr(by, "name", None)
-    codes, labels = level_groups(column, str(name) if name else "group", "pandas.qcut(values, 4)")
-    if len(labels) <= _MAX_GROUPS:
-        require_unrelated(fitted, 1.0 * (codes[:, None] == np.arange(len(labels))), "by=")
-    return codes, labels
+    return level_groups(column, str(getattr(by, "name", None) or "group"), "pandas.qcut(values, 4)")
 
 
 def level_groups(column: pd.Series, name: str, instead: str) -> tuple[np.ndarray, list[str]]:
