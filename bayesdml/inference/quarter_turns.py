@@ -65,7 +65,8 @@ class QuarterTurns:
             for k, (end, luck) in enumerate(
                 zip(ends, torch.rand(len(ends), dtype=torch.float64).log().tolist(), strict=True), 1
             ):
-                energy = end.kinetic - here.log_density
+                if (k - 1) % self.turns == 0:
+                    energy = end.kinetic - here.log_density
                 here = end if luck < end.excess - here.excess else here
                 if k % self.turns == 0:
                     states.append(here.u.clone())

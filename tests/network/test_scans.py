@@ -8,7 +8,6 @@ from bayesdml import families
 from bayesdml.families import Rows
 from bayesdml.network import Activations, WeightedLoss, Wiring, fit_inputs, train
 from bayesdml.network.levels import factor_levels
-from bayesdml.network.search import Search
 from bayesdml.network.search.gains import bears_out
 
 CPU = torch.device("cpu")
@@ -55,18 +54,6 @@ def test_levels_are_told_from_other_dummies():
     x = np.column_stack([flag, np.eye(6)[first], np.eye(5)[second]])
     runs = factor_levels(fit_inputs(x)(x, CPU), range(12))
     assert runs == [[1, 2, 3, 4, 5, 6], [7, 8, 9, 10, 11]]
-
-
-def test_more_inputs_than_rows_give_ridge_regression_on_fewer_weights():
-    rng = np.random.default_rng(0)
-    x = rng.normal(size=(60, 3)) @ rng.normal(size=(3, 150)) + rng.normal(size=(60, 150))
-    inputs = fit_inputs(x)(x, CPU)
-    plain = (False,) * len(inputs)
-    search = Search(Activations(inputs), range(len(inputs)), plain, plain)
-    features = search.activations[search._all_lines()]
-    assert len(features) == 60
-    # One prior scale gives the rows this covariance, which is all that the fit depends on.
-    np.testing.assert_allclose(features.T @ features, inputs.T @ inputs, atol=1e-9)
 
 
 def test_copies_of_one_activation_count_as_one():

@@ -148,23 +148,13 @@ class Search:
         strong = {group.key for group in found} | taken
         tame = set(self.tame) - strong - self._dummies
         weak = [k for k, i in enumerate(self.allowed) if i in tame]
-        if Shared.LINES not in taken and len(weak) > 1:
+        # With a weight for every row they would fit the noise, whose scale then collapses.
+        if Shared.LINES not in taken and 1 < len(weak) < self.activations.inputs.shape[1]:
             shared, scale = joint_gain(pull[weak], noise[weak])
             if shared > 0:
-                found.append(Group(self._all_lines(), Shared.LINES, 0.0, float(scale)))
+                lines = input_unit(i for i in self.tame if i not in self._dummies)
+                found.append(Group(lines, Shared.LINES, 0.0, float(scale)))
         return found, gain
-
-    def _all_lines(self) -> Unit:
-        """With more inputs than rows, on axes that span the rows.
-
-        Under one prior scale no other direction gets any weight, and the evidence is the same.
-        """
-        lines = input_unit(i for i in self.tame if i not in self._dummies)
-        values = self.activations[lines]
-        if len(values) <= values.shape[1]:
-            return lines
-        axes = torch.linalg.qr(values).Q.T
-        return Unit("mix", (lines,), torch.nn.functional.pad(axes, (0, 1)))
 
     def _levels(self, pull: np.ndarray, noise: np.ndarray, taken: set[Key]) -> list[Group]:
         """Each factor's levels, under a scale of their own."""
