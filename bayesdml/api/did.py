@@ -77,7 +77,14 @@ def did(
         functions: Your own functions that the formula calls, by name.
         missing: "raise", or "drop" to leave out incomplete rows and to accept gaps in a unit's
             periods.
-        folds, repeats, chains, draws, warmup, n_jobs, seed, progress: As in `bayesdml.fit`.
+        folds: As in `fit`.
+        repeats: As in `fit`.
+        chains: As in `fit`.
+        draws: As in `fit`.
+        warmup: As in `fit`.
+        n_jobs: As in `fit`.
+        seed: As in `fit`.
+        progress: As in `fit`.
     """
     chosen = families.resolve(family)
     adoption.link_of(chosen)
