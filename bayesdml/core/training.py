@@ -59,9 +59,8 @@ def fit_network(
 def constant_fit(problem: Problem, rows: Tensor) -> Tensor:
     """φ (P,) on some rows, with every parameter held constant."""
     flat = replace(problem.wiring, allowed=((),) * len(problem.wiring.allowed))
-    return train(objective_on(problem, rows), Activations(problem.inputs[:0, rows]), flat)[
-        0
-    ].weights
+    network, _ = train(objective_on(problem, rows), Activations(problem.inputs[:0, rows]), flat)
+    return network.weights
 
 
 @cache

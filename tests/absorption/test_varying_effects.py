@@ -256,3 +256,10 @@ def test_a_probability_borrows_for_units_that_never_switch():
     ate = (expit(untreated + frame["slope"]) - expit(untreated)).mean()
     model = fit(FORMULA, frame, family="probit", absorb="store + week", **QUICK)
     assert_near_truth(model.debias("ate"), ate, 0.045)
+
+
+def test_a_dense_network_trains_beside_absorbed_effects():
+    model = fit(
+        FORMULA, panel("poisson", 150, 5), family="poisson", absorb="store", network=4, folds=2
+    )
+    assert_near_truth(model.debias(), -0.6, 0.1)
