@@ -29,6 +29,8 @@ _LEAST_LEVELS = 20
 _THIN_ROWS, _MANY_LEVELS, _MOST_LEVELS = 30, 30, 400
 # A level that spans fewer clusters than this is often absent from a fold's training rows.
 _FEW_CLUSTERS = 3
+# Beside units, a factor of this many levels is absorbed too: shrinking periods attenuates a logit.
+_CROSSING_LEVELS = 10
 # Rows that show a numeric column to be neither whole nor repeated.
 _PROBE_ROWS = 2_000
 
@@ -73,6 +75,12 @@ def absorb(
             kept.remove(term)
     if not found:
         return Absorbed((), None, formula, cluster, [])
+    for term in candidates:
+        if own := _crossing(term, columns, found):
+            found.append(own)
+            notes.append(
+                f"The covariate {own[0].name!r} crosses the units, so its levels are absorbed too."
+            )
     found = _without_redundant(found)
     sets, units = tuple(each for each, _ in found), np.column_stack([c for _, c in found])
     if (total := sum(each.size for each in sets)) > MAX_UNITS:
@@ -162,12 +170,29 @@ def _as_set(
         why = "has many levels" + " of few rows" * (units.size <= _MOST_LEVELS)
     else:
         return None, ""
-    for part in term:
-        # This also refuses numbers and dates that came as text.
-        levels = learn_factor(part, columns)[0].levels or ()
-        if len(levels) < len(pd.unique(units.labels[part.sources[0]])):
-            return None, ""  # The formula merges them, as C(age > 40) does.
-    return (units, codes), why
+    return (units, codes) if _keeps_levels(term, columns, units) else None, why
+
+
+def _crossing(term: Term, columns: Mapping[str, Column], found: Sequence[Coded]) -> Coded | None:
+    """A factor's levels, if they are periods or the like. It may still shape the effect."""
+    if not _is_categorical(term, columns):
+        return None
+    units, codes = UnitSet.of({name: columns[name] for name in sources_of([term])})
+    if not _CROSSING_LEVELS <= units.size <= len(codes) / 2:
+        return None
+    if any(is_nested(others, codes) for _, others in found):
+        return None
+    return (units, codes) if _keeps_levels(term, columns, units) else None
+
+
+def _keeps_levels(term: Term, columns: Mapping[str, Column], units: UnitSet) -> bool:
+    """False where the formula merges a column's values, as C(age > 40) does."""
+    # This also refuses numbers and dates that came as text.
+    return all(
+        len(learn_factor(part, columns)[0].levels or ())
+        >= len(pd.unique(units.labels[part.sources[0]]))
+        for part in term
+    )
 
 
 def _is_whole(column: Column) -> bool:

@@ -159,6 +159,16 @@ def test_the_plain_formula_absorbs_stores(stores, weeks, cluster, coded):
     assert plain.debias().estimate == explicit.debias().estimate
 
 
+@pytest.mark.parametrize(("weeks", "sets"), [(9, ["store"]), (12, ["store", "week"])])
+def test_periods_beside_units_are_absorbed_and_may_still_shape_the_effect(weeks, sets):
+    frame = panel("logit", 40, weeks)
+    frame["region"] = "r" + (frame["store"].str[1:].astype(int) % 10).astype(str)
+    formula = "y ~ t | a + store + region + C(week)"
+    data = prepare(formula, frame, cluster="store", find_units=True)
+    assert [each.name for each in data.encoder.absorbed] == sets
+    assert data.x.shape[1] >= 1 + 9 + weeks - 1
+
+
 def test_ordinary_covariates_are_not_absorbed():
     frame = panel("normal", 200, 5)
     age = (40 + 10 * frame["a"]).round()
