@@ -76,10 +76,10 @@ def absorb(
     if not found:
         return Absorbed((), None, formula, cluster, [])
     for term in candidates:
-        if own := _crossing(term, columns, found):
-            found.append(own)
+        if crossing := _crossing(term, columns, found):
+            found.append(crossing)
             notes.append(
-                f"The covariate {own[0].name!r} crosses the units, so its levels are absorbed too."
+                f"The covariate {crossing[0].name!r} crosses the units, so it is absorbed too."
             )
     found = _without_redundant(found)
     sets, units = tuple(each for each, _ in found), np.column_stack([c for _, c in found])

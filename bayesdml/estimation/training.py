@@ -24,7 +24,7 @@ from bayesdml.nuisance import (
     TreatmentLaw,
     constant_nuisances,
 )
-from bayesdml.nuisance.instrumented import InstrumentedLaw
+from bayesdml.nuisance.instrumented import regressors_as_treatments
 from bayesdml.nuisance.learners import LawLearner
 
 # Rows × inputs from which folds in threads finish sooner.
@@ -82,10 +82,7 @@ class Trainer:
         if self.known is not None:
             return KnownLaw(self.known)
         if problem.data.instruments:
-            return InstrumentedLaw(problem, self._learnt)
-        return self._learnt(problem)
-
-    def _learnt(self, problem: Problem) -> NetworkLaw:
+            problem = regressors_as_treatments(problem)
         curved = bool(problem.likelihood.curves)
         if self.learner is None:
             return NetworkLaw(problem, curved)

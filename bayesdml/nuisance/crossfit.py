@@ -22,9 +22,10 @@ from bayesdml.nuisance.constants import invert_information, profiled_information
 from bayesdml.nuisance.curvature import Curvature, expected_hessians, regularise
 from bayesdml.nuisance.direct import Trust, correct
 from bayesdml.nuisance.folds import Fold, assign_folds
-from bayesdml.nuisance.instrumented import InstrumentedLaw
+from bayesdml.nuisance.instrumented import through_first_stage
 from bayesdml.nuisance.law import TreatmentLaw
 from bayesdml.nuisance.learners import KnownLaw, LawLearner, ThetaLearner
+from bayesdml.nuisance.pooling import pooled
 from bayesdml.nuisance.remainder import draw_error, estimate_remainder
 from bayesdml.nuisance.shared import shared_error
 from bayesdml.nuisance.values import Nuisances, row_scores
@@ -44,6 +45,7 @@ class _OutOfFold:
 class CrossFitting:
     """How a problem's nuisances are learnt. With `three_way`, θ and Λ see separate halves.
 
+    Under instruments, `treatment` learns the law of the first stage's regressors.
     `side_by_side` lets the folds be learnt in threads, so the learners may draw no random numbers.
     """
 
@@ -94,7 +96,7 @@ class CrossFitting:
     @property
     def _derived(self) -> bool:
         """T's law is stated, or follows from the first stage, and Λ must stay true to it."""
-        return isinstance(self.treatment, KnownLaw | InstrumentedLaw)
+        return isinstance(self.treatment, KnownLaw) or bool(self.problem.data.instruments)
 
     def _deal(self, rng: np.random.Generator) -> tuple[Tensor, list[Fold]]:
         problem = self.problem
@@ -126,7 +128,11 @@ class CrossFitting:
                 advance()
 
         in_threads(learn, range(len(folds)), receive, self.side_by_side)
-        return _OutOfFold(phi, neighbour, self.treatment.assemble(folds, pieces), grown)
+        law, problem = self.treatment.assemble(folds, pieces), self.problem
+        if problem.data.instruments:
+            phi, neighbour = pooled(problem, phi, neighbour, through_first_stage(problem, phi, law))
+            law = through_first_stage(problem, phi, law)
+        return _OutOfFold(phi, neighbour, law, grown)
 
     def _curvature(
         self, law: TreatmentLaw, expected: Tensor | None, hessian: Tensor, folds: Sequence[Fold]

@@ -1,8 +1,6 @@
 """T's law under instruments: that of the first stage's regressors, through its equation."""
 
-from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -10,59 +8,46 @@ from torch import Tensor
 from bayesdml.core.instruments import exogenous
 from bayesdml.core.problem import Problem
 from bayesdml.families.two_equations import StageLikelihood
-from bayesdml.nuisance.folds import Fold
 from bayesdml.nuisance.law import TreatmentLaw
-from bayesdml.nuisance.learners import LawLearner, ThetaModel
 
 
-class InstrumentedLaw:
+def regressors_as_treatments(problem: Problem) -> Problem:
+    """The problem whose law is to be learnt: that of the instruments and exogenous treatments."""
+    data, stage = problem.data, problem.rows.stage
+    assert stage is not None
+    regressors = stage[..., len(data.endogenous) :]
+    names = (*data.instruments, *(data.terms[at] for at in exogenous(data)))
+    as_treatments = replace(data, t=regressors.cpu().numpy().copy(), terms=names, z=None)
+    return replace(problem, data=as_treatments, t_centre=stage.new_zeros(len(names)))
+
+
+def through_first_stage(problem: Problem, phi: Tensor, regressors: TreatmentLaw) -> TreatmentLaw:
     """T = π₀(x) + π(x)·W + v at nodes of W and of v, so that Λ agrees with the fitted first stage.
 
     The law's columns are those of t and then those of `Rows.stage`.
     """
+    likelihood, data, rows = problem.likelihood, problem.data, problem.rows
+    assert isinstance(likelihood, StageLikelihood) and rows.stage is not None
+    layout = likelihood.model.layout
+    nodes, chances = regressors.nodes(regressors_as_treatments(problem).rows, slice(None))
+    stage = torch.nn.functional.pad(nodes.t, (layout.count, 0))
+    means = layout.means(phi, replace(rows, stage=stage)).mT.reshape(*stage.shape[:-1], -1)
+    stage[..., : layout.count] = means
+    # t and the stage hold the same treatments, about different centres.
+    moved = [*data.endogenous, *exogenous(data)]
+    held = [*range(layout.count), *range(layout.count + len(data.instruments), stage.shape[-1])]
+    gaps = (rows.t[..., moved] - rows.stage[..., held]).flatten(0, -2)[0]
+    t = stage.new_empty(*stage.shape[:-1], len(moved))
+    t[..., moved] = stage[..., held] + gaps
+    centres = torch.cat([t, stage], -1)
 
-    def __init__(self, problem: Problem, learner: Callable[[Problem], LawLearner[Any]]) -> None:
-        data, stage = problem.data, problem.rows.stage
-        assert isinstance(problem.likelihood, StageLikelihood) and stage is not None
-        self.problem, self.likelihood = problem, problem.likelihood
-        regressors = stage[..., len(data.endogenous) :]
-        names = (*data.instruments, *(data.terms[at] for at in exogenous(data)))
-        as_treatments = replace(data, t=regressors.cpu().numpy().copy(), terms=names, z=None)
-        self.inner = replace(problem, data=as_treatments, t_centre=stage.new_zeros(len(names)))
-        self.learner = learner(self.inner)
-
-    def learn(self, fold: Fold, theta: ThetaModel) -> tuple[Any, Tensor]:
-        return self.learner.learn(fold, theta), theta.predict(fold.held)
-
-    def assemble(self, folds: Sequence[Fold], pieces: Sequence[tuple[Any, Tensor]]) -> TreatmentLaw:
-        problem, layout = self.problem, self.likelihood.model.layout
-        data, rows = problem.data, problem.rows
-        assert rows.stage is not None
-        phi = torch.cat([piece[1] for piece in pieces])[
-            torch.cat([f.held for f in folds]).argsort()
-        ]
-        inner = self.learner.assemble(folds, [piece[0] for piece in pieces])
-        nodes, chances = inner.nodes(self.inner.rows, slice(None))
-        stage = torch.nn.functional.pad(nodes.t, (layout.count, 0))
-        means = layout.means(phi, replace(rows, stage=stage)).mT.reshape(*stage.shape[:-1], -1)
-        stage[..., : layout.count] = means
-        # t and the stage hold the same treatments, about different centres.
-        moved = [*data.endogenous, *exogenous(data)]
-        held = [*range(layout.count), *range(layout.count + len(data.instruments), stage.shape[-1])]
-        gaps = (rows.t[..., moved] - rows.stage[..., held]).flatten(0, -2)[0]
-        t = stage.new_empty(*stage.shape[:-1], len(moved))
-        t[..., moved] = stage[..., held] + gaps
-        centres = torch.cat([t, stage], -1)
-
-        shocks, masses = _sigma_points(
-            self.likelihood.shocks(phi, rows).mT.flatten(1), problem.weights
-        )
-        shocks = shocks.reshape(len(shocks), *centres.shape[2:-1], layout.count)
-        residuals = centres.new_zeros(len(shocks), *centres.shape[2:])
-        residuals[..., list(data.endogenous)] = shocks
-        residuals[..., len(moved) : len(moved) + layout.count] = shocks
-        scale = centres.new_ones(problem.n, residuals[0].numel())
-        return TreatmentLaw(centres.flatten(2), chances, scale, residuals.flatten(1), masses)
+    shocks, masses = _sigma_points(likelihood.shocks(phi, rows).mT.flatten(1), problem.weights)
+    shocks = shocks.reshape(len(shocks), *centres.shape[2:-1], layout.count)
+    residuals = centres.new_zeros(len(shocks), *centres.shape[2:])
+    residuals[..., list(data.endogenous)] = shocks
+    residuals[..., len(moved) : len(moved) + layout.count] = shocks
+    scale = centres.new_ones(problem.n, residuals[0].numel())
+    return TreatmentLaw(centres.flatten(2), chances, scale, residuals.flatten(1), masses)
 
 
 def _sigma_points(values: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
