@@ -35,6 +35,7 @@ from bayesdml.data.request import (
 )
 from bayesdml.data.roles import read_role
 from bayesdml.data.selection import Selection, select_rows
+from bayesdml.data.tallies import with_tally_noted
 from bayesdml.data.treatments import Treatments, build_treatments
 
 _ROW_ROLES = ("weights", "offset", "censored", "trials")
@@ -103,7 +104,7 @@ def prepare(
     selection = select_rows(request, missing == "drop")
     asked = [[request.roles[role] for role in each] for each in sets]
     data = _assemble(request, selection, base, levels, asked, find_units and not choice)
-    return with_copies_clustered(data)
+    return with_tally_noted(with_copies_clustered(data))
 
 
 @dataclass(frozen=True)

@@ -109,7 +109,10 @@ def _length(vectors: Tensor) -> Tensor:
 def _moments_and_gradients(
     problem: Problem, phi: Tensor, law: TreatmentLaw | None, estimand: Estimand
 ) -> tuple[Tensor, Tensor]:
-    """H (n, M), and E[∂H/∂φ | X] (n, P, M)."""
+    """H (n, M), and E[∂H/∂φ | X] (n, P, M).
+
+    Only the mean of a constant's gradient is used, and the rows' own T give that without a model.
+    """
     # Under instruments H keeps each row's own shock, whatever it does to T.
     if law and not problem.data.instruments:
         law = law.without(estimand.overwrites) if estimand.uses_treatment else None
@@ -117,14 +120,17 @@ def _moments_and_gradients(
     width = estimand.moments(State(problem, phi[probe], problem.rows.take(probe), probe)).shape[-1]
     plug_in = phi.new_empty(problem.n, width)
     gradients = phi.new_empty(*phi.shape, width)
+    varies = torch.tensor([bool(each) for each in problem.wiring.allowed], device=phi.device)
     for part in chunks(problem.n, width * (law.size if law else 1)):
         here = phi[part].clone().requires_grad_()
-        values = estimand.moments(State(problem, here, problem.rows.take(part), part))
+        own = here.where(~varies, here.detach()) if law else here
+        values = estimand.moments(State(problem, own, problem.rows.take(part), part))
         plug_in[part] = values.detach()
         if law:
             nodes, mass = law.nodes(problem.rows, part)
-            at_nodes = estimand.moments(State(problem, here.expand(law.size, -1, -1), nodes, part))
-            values = (at_nodes * mass[..., None]).sum(0)
+            varied = here.where(varies, here.detach()).expand(law.size, -1, -1)
+            at_nodes = estimand.moments(State(problem, varied, nodes, part))
+            values = values + (at_nodes * mass[..., None]).sum(0)
         gradients[part] = row_jacobian(values.expand(len(here), -1), here)
     return plug_in, gradients
 

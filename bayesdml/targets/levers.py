@@ -122,11 +122,12 @@ class Lever(ABC):
         """The two points of a central difference at `values`.
 
         A jump adds its height times the treatment's density there, which only a wide difference
-        sees. Its bandwidth, sd·n^(−1/4), leaves a bias below the noise.
+        sees. Its bandwidth, sd·n^(−1/4), leaves a bias below the noise. Learnt corners get it too,
+        since two of them beside a heap of rows are a jump in all but name.
         """
         low, high, spread = self._extent
         step: Tensor | float = _STEP * spread
-        if self.stepped:
+        if self.stepped or any(curve.corners for curve in self.curves):
             step = spread * self.problem.n**-0.25
         elif low > 0:
             # A logarithm bends on the scale of the value itself.
