@@ -17,6 +17,10 @@ from bayesdml.network.factorise import cholesky
 _MAX_STEPS = 60
 # The mean squared step, in posterior standard deviations, after which the samplers do the rest.
 _CLOSE_ENOUGH = 0.05
+# With more rows than this for each term, integrating the terms out moves a spread by under 3%.
+_ROWS_PER_TERM, _MARGINAL_STEPS = 20, 5
+# A difference over this many standard deviations stands for a derivative.
+_NUDGE = 1e-3
 # Chunks of 10,000 rows keep the products of features efficient, and their memory small.
 _CHUNK_WIDTH = 40
 
@@ -46,38 +50,107 @@ class _Chunk(NamedTuple):
     row_gradients: Tensor | None
 
 
-def find_mode(model: BayesianModel) -> Laplace:
+class _Local(NamedTuple):
+    """Minus the log posterior around a point, in the F free weights' coordinates.
+
+    Its Hessian is the likelihood's `curvature` (F, F) plus the priors' `bend` (F,).
+    """
+
+    value: float
+    gradient: Tensor
+    curvature: Tensor
+    bend: Tensor
+    expansion: Quadratic
+    noise: Tensor | None
+
+    @property
+    def finite(self) -> bool:
+        return all(each.isfinite().all() for each in (self.gradient, self.curvature, self.bend))
+
+    def normal(self, point: Tensor) -> Laplace:
+        noise = None if self.noise is None else self.noise + self.bend.diag()
+        return Laplace(point, cholesky(self.curvature + self.bend.diag()), self.expansion, noise)
+
+
+def approximate(model: BayesianModel) -> Laplace:
+    """The normal at the joint mode, or where few rows are to spare at the globals' marginal one."""
+    found, wiring = _find_mode(model), model.problem.wiring
+    terms = int((model.free < len(model.problem.likelihood.terms)).sum())
+    if wiring.varying or terms == len(model.free) or model.problem.n > _ROWS_PER_TERM * terms:
+        return found
+    return _at_marginal_globals(model, found, terms)
+
+
+def _at_marginal_globals(model: BayesianModel, joint: Laplace, terms: int) -> Laplace:
+    """Newton's method on the globals, with the first `terms` weights integrated out.
+
+    That adds half the log determinant of their Hessian, as in REML. Without it a normal's variance
+    is too small by the share of rows that the terms use up, and SVI is slow to mend that.
+    """
+    here, own = _local(model, joint.mode), model.free[terms:]
+    if not here.finite:
+        return joint
+    found = here.normal(joint.mode)
+
+    def volume(normal: Laplace) -> Tensor:
+        return normal.factor.diagonal()[:terms].log().sum()
+
+    for _ in range(_MARGINAL_STEPS):
+        factor = found.factor[terms:, terms:]
+        sizes = _NUDGE / factor.diagonal()
+        nudged = (
+            found.mode.index_add(0, at[None], by[None]) for at, by in zip(own, sizes, strict=True)
+        )
+        volumes = torch.stack([volume(_local(model, each).normal(each)) for each in nudged])
+        gradient = here.gradient[terms:] + (volumes - volume(found)) / sizes
+        point = found.mode.index_add(0, own, -torch.cholesky_solve(gradient[:, None], factor)[:, 0])
+        there = _local(model, point)
+        if not there.finite:
+            break
+        normal = there.normal(point)
+        if not there.value + volume(normal) < here.value + volume(found):
+            break
+        here, found = there, normal
+    return found
+
+
+def _local(model: BayesianModel, point: Tensor) -> _Local:
+    free, temperature, coordinates = model.free, model.divisor, point.clone().requires_grad_()
+    weights, log_prior = model.weights(coordinates), model.log_prior(coordinates)
+    whole, noise = _expand(model, weights.detach())
+    # Given the scales, the priors and the map to weights act on one coordinate at a time.
+    stretch = _gradient(weights.sum(), coordinates)[free]
+    warp, stretch = _gradient(stretch.sum(), coordinates).detach()[free], stretch.detach()
+    pull = _gradient(log_prior, coordinates)[free]
+    bend = -_gradient(pull.sum(), coordinates).detach()[free].clamp(max=0.0)
+    outer = stretch * stretch[:, None] / temperature
+    return _Local(
+        whole.loss / temperature - float(log_prior.detach()),
+        stretch * whole.gradient[free] / temperature - pull.detach(),
+        whole.hessian[free][:, free] * outer,
+        # Where the data press a parameter against its bound, the map's own bend is what holds it.
+        bend + (warp * whole.gradient[free] / temperature).relu(),
+        whole,
+        None if noise is None else noise[free][:, free] * outer / temperature,
+    )
+
+
+def _find_mode(model: BayesianModel) -> Laplace:
     """Newton's method on all rows. Each step also moves the log scales to their posterior means."""
-    network, free, temperature = model.network, model.free, model.divisor
-    size = len(network.weights)
+    network, free, size = model.network, model.free, len(model.network.weights)
     point, best = model.initial_coordinates(), None
     for _ in range(_MAX_STEPS):
-        coordinates = point.clone().requires_grad_()
-        weights, log_prior = model.weights(coordinates), model.log_prior(coordinates)
-        whole, noise = _expand(model, weights.detach())
-        # Given the scales, the priors and the map to weights act on one coordinate at a time.
-        stretch = _gradient(weights.sum(), coordinates)[free]
-        warp, stretch = _gradient(stretch.sum(), coordinates).detach()[free], stretch.detach()
-        pull = _gradient(log_prior, coordinates)[free]
-        bend = -_gradient(pull.sum(), coordinates).detach()[free].clamp(max=0.0)
-        # Where the data press a parameter against its bound, the map's own bend is what holds it.
-        bend = bend + (warp * whole.gradient[free] / temperature).relu()
-        outer = stretch * stretch[:, None] / temperature
-        curvature = whole.hessian[free][:, free] * outer
-        gradient = stretch * whole.gradient[free] / temperature - pull.detach()
-        finite = all(each.isfinite().all() for each in (gradient, curvature, bend))
-        value = whole.loss / temperature - float(log_prior.detach())
+        here = _local(model, point)
         if best is not None:
             before = torch.cat([best.mode[:size], point[size:]])
-            lowest = best.expansion.loss / temperature - float(model.log_prior(before))
-            if not finite or not value <= lowest:
+            lowest = best.expansion.loss / model.divisor - float(model.log_prior(before))
+            if not here.finite or not here.value <= lowest:
                 point = (point + best.mode) / 2
                 continue
-        if not finite:
+        if not here.finite:
             break
-        factor = cholesky(curvature + bend.diag())
-        noise = None if noise is None else noise[free][:, free] * outer / temperature
-        best = Laplace(point, factor, whole, None if noise is None else noise + bend.diag())
+        best = here.normal(point)
+        factor, gradient = best.factor, here.gradient
 
         goal = point[free] - torch.cholesky_solve(gradient[:, None], factor)[:, 0]
         log_scales = point[size:]
@@ -87,15 +160,14 @@ def find_mode(model: BayesianModel) -> Laplace:
                 goal, torch.cholesky_inverse(factor), scaled_by, spread, log_scales
             )
             moves = torch.nn.functional.pad(log_scales - point[size:], (0, 1))
-            bend = bend * (-2 * moves[scaled_by]).exp()
-            factor = cholesky(curvature + bend.diag())
+            here = here._replace(bend=here.bend * (-2 * moves[scaled_by]).exp())
         if not goal.isfinite().all():
             break
-        distance = ((goal - point[free]) @ factor).square().sum()
-        settled = bool(((log_scales - point[size:]).abs() < 0.5).all())
+        step, settled = goal - point[free], bool(((log_scales - point[size:]).abs() < 0.5).all())
         point = torch.cat([point[:size].index_copy(0, free, goal), log_scales])
-        if distance <= _CLOSE_ENOUGH * len(free) and settled:
-            return Laplace(point, factor, whole, None if noise is None else noise + bend.diag())
+        ahead = here.normal(point)
+        if (step @ ahead.factor).square().sum() <= _CLOSE_ENOUGH * len(free) and settled:
+            return ahead
     if best is None:
         raise ValueError(
             f"The likelihood of '{model.problem.data.outcome}' under the family "

@@ -12,7 +12,7 @@ import pyro.distributions as dist
 import torch
 from torch import Tensor
 
-from bayesdml.inference.laplace import Laplace, find_mode
+from bayesdml.inference.laplace import Laplace, approximate
 from bayesdml.inference.model import BayesianModel, Quadratic
 from bayesdml.inference.scales import Rescaling, rescaling
 
@@ -69,7 +69,7 @@ class Whitened:
 
 def whiten(model: BayesianModel, exact_rows: int) -> Whitened:
     """Whiten at the mode on all rows. Past `exact_rows`, the others enter to second order."""
-    network, free, laplace = model.network, model.free, find_mode(model)
+    network, free, laplace = model.network, model.free, approximate(model)
     identity = torch.eye(len(free)).to(laplace.mode)
     root = torch.linalg.solve_triangular(laplace.factor, identity, upper=False)
     rescale = None

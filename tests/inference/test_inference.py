@@ -6,11 +6,14 @@ import numpy as np
 import pandas as pd
 import pyro.distributions as dist
 import pytest
+import statsmodels.formula.api as smf
 from fixtures.samples import FORMULA, by_method, confounded, covariates, fit
 from numpy.testing import assert_allclose
 from scipy.special import expit, softmax
 
+import bayesdml as bd
 from bayesdml.inference import nuts
+from benchmarks.thin_designs import pairs
 
 
 def test_svi_and_nuts_agree_on_a_beta_outcome():
@@ -123,3 +126,10 @@ def test_clusters_widen_all_three_intervals():
     copies = frame.loc[frame.index.repeat(4)].reset_index(names="original")
     clustered = by_method(fit("y ~ t", copies, cluster="original"))
     assert_allclose(clustered.se, by_method(fit("y ~ t", frame)).se["debiased"], rtol=0.15)
+
+
+def test_svi_counts_the_rows_that_many_coefficients_use_up():
+    frame = pairs(np.random.default_rng(0)).arguments["data"]
+    exact = smf.ols("y ~ t + C(pair)", frame).fit()
+    table = fit("y ~ t + C(pair)", frame).compare(bd.targets.slope("t")).to_frame()
+    assert table["se"][0] == pytest.approx(exact.bse["t"], rel=0.08)
