@@ -102,11 +102,14 @@ class AbsorbedLoss(Profiled):
             total = float((conditional.loss * weights).sum())
         score, coupling = torch.empty_like(phi), phi.new_empty(len(phi), len(positions), size)
         curvature = phi.new_zeros(len(phi) if per_row else 1, size, size)
-        for part in chunks(len(phi), size**2 // 4):
-            loss, score[part], hessian = self.rows_at(phi, conditional, part)
+        for part in chunks(len(phi), size**2 // 4 if per_row else 2 * size):
+            if per_row:
+                loss, score[part], curvature[part] = self.rows_at(phi, conditional, part)
+                coupling[part] = curvature[part][:, positions]
+            else:
+                loss, score[part], hessian, coupling[part] = self._summed(phi, conditional, part)
+                curvature += hessian
             total += float(loss.sum())
-            coupling[part] = hessian[:, positions]
-            curvature[part if per_row else 0] += hessian if per_row else hessian.sum(0)
         system = UnitSystem(self.units, coupling[..., positions])
         return Solution(
             total, score, curvature, phi, effects, positions, coupling, system, conditional
@@ -123,6 +126,19 @@ class AbsorbedLoss(Profiled):
             extra = (conditional.stretch[part] - 1) / hessian[:, 0, 0].clamp(min=1e-300)
             hessian += (hessian[:, 0] * extra[:, None])[:, :, None] * hessian[:, None, 0]
         return loss, score, hessian
+
+    def _summed(
+        self, phi: Tensor, conditional: Conditional | None, part: slice
+    ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """`rows_at` with the curvatures added up, and then their rows for the effects."""
+        loss, score, hessian, coupling = self.rowwise.take(part).summed(phi[part], self._positions)
+        size = self.n_terms
+        hessian[:size, size:] = hessian[size:, :size] = coupling[..., size:] = 0
+        if conditional is not None:
+            own, stretch = coupling[:, 0], conditional.stretch[part]
+            hessian += own.T * ((stretch - 1) / own[:, 0].clamp(min=1e-300)) @ own
+            coupling = coupling * stretch[:, None, None]
+        return loss, score, hessian, coupling
 
     @cached_property
     def informative(self) -> Tensor:

@@ -96,6 +96,9 @@ class Problem:
 
     def theta(self, phi: Tensor) -> Tensor:
         """θ in the user's units, (..., terms), from φ (..., P)."""
+        if phi.ndim > 1 and phi.shape[-2] > 1 and not phi.stride(-2):
+            # Constant coefficients are one row, repeated.
+            return self.theta(phi[..., :1, :]).expand(*phi.shape[:-1], -1)
         return phi @ self.to_raw[: len(self.likelihood.terms)].T
 
 

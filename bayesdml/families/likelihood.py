@@ -189,6 +189,19 @@ class Likelihood:
         return (loss, layout.pull_gradient(gradient, rows), layout.pull_hessian(hessian, rows))
 
     @torch.no_grad()
+    def factored(self, phi: Tensor, rows: Rows) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """The loss (n,) and score (n, P), and J and K, each (U, n, P), for U inputs.
+
+        A row's Hessian is JᵀK, so their sum is one product and no row's need be built.
+        """
+        inputs = torch.broadcast_tensors(*self._inputs(phi, rows), rows.outcome)[:-1]
+        loss, gradient, hessian = self.model.derivatives(inputs, rows, len(inputs))
+        axes = torch.eye(len(inputs)).to(phi)[:, None].expand(-1, len(loss), -1)
+        parts = gradient, axes, hessian.movedim(-2, 0)
+        score, left, right = (self.model.layout.pull_gradient(each, rows) for each in parts)
+        return loss, score, left, right
+
+    @torch.no_grad()
     def index_derivatives(self, phi: Tensor, rows: Rows) -> tuple[Tensor, Tensor, Tensor]:
         """The loss's gradient (n, U) and Hessian (n, U, U) in the U indices, and ∂index/∂θ.
 

@@ -35,6 +35,8 @@ class Design:
 
     def phi(self, weights: Tensor) -> Tensor:
         """Parameters (..., n, P) from weights (..., M)."""
+        if not self._spans:
+            return weights[..., None, :].expand(*weights.shape[:-1], self.features.shape[1], -1)
         # A plain matrix of draws makes one product, where a batch would make one for each.
         flat, n = weights.reshape(-1, weights.shape[-1]), self.features.shape[1]
         columns = list(flat[:, : self.n_parameters, None].expand(-1, -1, n).unbind(1))

@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Protocol, Self
@@ -76,6 +76,16 @@ class WeightedLoss:
         if w is None:
             return loss, score, hessian
         return loss * w, score * w[:, None], hessian * w[:, None, None]
+
+    def summed(self, phi: Tensor, at: Sequence[int] = ()) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """The loss (n,), the score (n, P), the Hessians' sum (P, P), and their rows `at`."""
+        loss, score, left, right = self.likelihood.factored(phi, self.rows)
+        if (w := self.weights) is not None:
+            loss, score, right = loss * w, score * w[:, None], right * w[:, None]
+        # Each entry's rows lie together in memory.
+        left, right = left.permute(2, 0, 1), right.permute(2, 0, 1)
+        own = (left[list(at), None] * right).sum(2).permute(2, 0, 1)
+        return loss, score, left.flatten(1) @ right.flatten(1).T, own
 
 
 @dataclass(frozen=True)
@@ -152,9 +162,10 @@ def expand(objective: Objective, phi: Tensor, per_row: bool) -> Expansion:
     if per_row:
         loss, score, curvature = objective.derivatives(phi)
         return Expansion(float(loss.sum()), score, curvature)
+    assert isinstance(objective, WeightedLoss)
     total, scores, bend = 0.0, [], phi.new_zeros(1, phi.shape[1], phi.shape[1])
-    for part in chunks(len(phi), phi.shape[1] ** 2 // 4):
-        loss, score, curvature = objective.take(part).derivatives(phi[part])
-        total, bend = total + float(loss.sum()), bend + curvature.sum(0)
+    for part in chunks(len(phi), 2 * phi.shape[1]):
+        loss, score, curvature, _ = objective.take(part).summed(phi[part])
+        total, bend = total + float(loss.sum()), bend + curvature
         scores.append(score)
     return Expansion(total, torch.cat(scores), bend)

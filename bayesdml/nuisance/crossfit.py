@@ -159,11 +159,9 @@ def _trust(problem: Problem) -> Trust:
 def constant_nuisances(problem: Problem, estimate: Tensor) -> Nuisances:
     """With every parameter constant, (P,), nothing can overfit, and ψ is the sandwich's."""
     free, phi = problem.wiring.constant, estimate.expand(problem.n, -1)
-    information, balancer = phi.new_zeros(len(estimate), len(estimate)), None
+    balancer = None
     if problem.absorbed is None:
-        for part in chunks(problem.n, len(estimate) ** 2 // 4):
-            hessian = problem.likelihood.derivatives(phi[part], problem.rows.take(part))[2]
-            information += (hessian * problem.weights[part, None, None]).sum(0)
+        information = expand(problem.objective, phi, False).curvature[0]
     else:
         found = problem.absorbed.solve(phi)
         information, balancer, phi = found.information, Balancer(problem, phi, found), found.phi
