@@ -1,4 +1,4 @@
-"""Run every notebook, every program in models/ and the Python blocks of the documentation.
+"""Run every notebook, every program in models/ and the Python blocks of pages and docstrings.
 
 python tests/run_examples.py [--update] [files]
 """
@@ -11,6 +11,7 @@ import sys
 import time
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from textwrap import dedent
 
 import nbformat
 from nbclient import NotebookClient
@@ -21,7 +22,7 @@ PATTERNS = ("README.md", "docs/*.md", "models/*.py", "notebooks/*.ipynb")
 TIMEOUT = 600
 KERNEL = {"name": "python3", "display_name": "Python 3", "language": "python"}
 
-_BLOCK = re.compile(r"^```python\n(.*?)^```$", re.DOTALL | re.MULTILINE)
+_BLOCK = re.compile(r"^ *```python\n(.*?)^ *```$", re.DOTALL | re.MULTILINE)
 # The folders of the Python file at the head of a warning.
 _FOLDERS = re.compile(r"(?<![\w.])(?:[A-Z]:)?(?:[/\\][^\s/\\:]+)+[/\\](?=[^\s/\\:]+\.py\b)")
 
@@ -34,7 +35,9 @@ def page_script(page: str) -> str:
     """A page's Python blocks as one script, in which each line keeps its number."""
     script = ""
     for block in _BLOCK.finditer(page):
-        script += "\n" * (page.count("\n", 0, block.start(1)) - script.count("\n")) + block[1]
+        script += "\n" * (page.count("\n", 0, block.start(1)) - script.count("\n")) + dedent(
+            block[1]
+        )
     return script
 
 
@@ -79,7 +82,14 @@ def run(path: Path, update: bool) -> None:
             run_notebook(path, folder, update)
         else:
             text = path.read_text(encoding="utf-8")
-            run_script(page_script(text) if path.suffix == ".md" else text, path.stem, folder)
+            is_page = path.suffix == ".md" or _BLOCK.search(text)
+            run_script(page_script(text) if is_page else text, path.stem, folder)
+
+
+def examples() -> list[Path]:
+    modules = sorted(ROOT.glob("bayesdml/**/*.py"))
+    documented = [path for path in modules if _BLOCK.search(path.read_text(encoding="utf-8"))]
+    return [*(path for each in PATTERNS for path in sorted(ROOT.glob(each))), *documented]
 
 
 def main(arguments: list[str] | None = None) -> int:
@@ -88,7 +98,7 @@ def main(arguments: list[str] | None = None) -> int:
     parser.add_argument("--update", action="store_true", help="store the notebooks' new outputs")
     options = parser.parse_args(arguments)
     failures = 0
-    for path in options.files or [path for each in PATTERNS for path in sorted(ROOT.glob(each))]:
+    for path in options.files or examples():
         start, verdict = time.perf_counter(), "ok"
         try:
             run(path, options.update)

@@ -35,3 +35,13 @@ def test_stored_outputs_hold_no_folders(tmp_path):
     assert texts["stdout"] == "1/2\n"
     where, _, message = texts["stderr"].partition(": ")
     assert "/" not in where and message.startswith("UserWarning: careful")
+
+
+def test_a_modules_docstring_examples_are_run_and_not_the_module(tmp_path, capsys):
+    module = tmp_path / "module.py"
+    module.write_text(
+        'def f():\n    """Example:\n        ```python\n        1 / 0\n        ```\n    """\n'
+    )
+    assert run_examples.main([str(module)]) == 1
+    assert "ZeroDivisionError" in capsys.readouterr().err
+    assert run_examples.ROOT / "bayesdml/api/results.py" in run_examples.examples()

@@ -85,6 +85,17 @@ def did(
         n_jobs: As in `fit`.
         seed: As in `fit`.
         progress: As in `fit`.
+
+    Example:
+        ```python
+        import causaldata
+
+        import bayesdml as bd
+
+        castle = causaldata.castle.load_pandas().data
+        study = bd.did("l_homicide ~ post", castle, unit="sid", time="year", anticipation=1)
+        print(study)
+        ```
     """
     chosen = families.resolve(family)
     adoption.link_of(chosen)
@@ -133,6 +144,11 @@ class DiD(Displayed):
             balanced: Use only the cohorts that are seen throughout the window.
             relative: Give each effect as a share of the treated rows' mean without the treatment.
             level: Of the intervals, and of the band for all of a target's terms at once.
+
+        Example:
+            ```python
+            print(study.compare("att", "event_study", window=(-3, 3)))
+            ```
         """
         targets = [average(each, None, window, balanced, relative) for each in wanted or ["att"]]
         return Report((section(None, self.estimator, targets, by, level),))
@@ -147,11 +163,23 @@ class DiD(Displayed):
         relative: bool = False,
         level: float = 0.95,
     ) -> Debiased:
-        """The influence-function estimate, with its covariance and each unit's ψ."""
+        """The influence-function estimate, with its covariance and each unit's ψ.
+
+        Example:
+            ```python
+            print(study.debias("att").interval)
+            ```
+        """
         return self.estimator.debias(average(target, by, window, balanced, relative), level)
 
     def pretrend_test(self, *, by: Any = None, window: Window = None) -> PretrendTest:
-        """Test that the event study is zero before adoption. Arguments as in `compare`."""
+        """Test that the event study is zero before adoption. Arguments as in `compare`.
+
+        Example:
+            ```python
+            print(study.pretrend_test(window=(-4, 0)))
+            ```
+        """
         estimand = self.estimator.estimand(average("event_study", by, window))
         debiased = self.estimator.debiaser(estimand, 0.95, "population")[0]
         if (test := adoption.pretrend_test(estimand, debiased)) is None:

@@ -52,6 +52,19 @@ def simulation_study(
             `target`, `term` and `method`, and any of `estimate`, `se`, `lower`, `upper`, `truth`
             and `covered`.
         fit_options: Keywords for `fit`. They override those in the sample.
+
+    Example:
+        ```python
+        import bayesdml as bd
+
+
+        def trial(rng):
+            t = rng.binomial(1, 0.5, 200)
+            return bd.Sample({"y": rng.normal(2 * t), "t": t}, truth={"ate": 2.0})
+
+
+        print(bd.simulation_study(trial, "ate", replications=20))
+        ```
     """
     check_level(level)
     for name, value, least in ("replications", replications, 1), ("seed", seed, 0):
