@@ -80,6 +80,8 @@ def answer(
     if debiased.diagnostics.shared_confounding > 0 or lacking.any() or problem.absorbed:
         # The draws' own scores miss what moved the debiased estimate.
         corrected = corrected + np.nan_to_num(debiased.values - corrected.mean(0))
+    else:
+        corrected = corrected + np.nan_to_num(debiased.shared_shift)
     if needs_sandwich(problem) and not problem.wiring.varying:
         plain = _widened(plain, debiased, debiased.errors)
     elif needs_sandwich(problem) or lacking.any():

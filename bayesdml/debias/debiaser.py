@@ -16,7 +16,7 @@ from bayesdml.debias.diagnostics import diagnose
 from bayesdml.debias.doubts import corner_variance, step_variance
 from bayesdml.debias.estimate import Debiased
 from bayesdml.debias.influence import Influence, influence
-from bayesdml.debias.leftover import leftover_variance
+from bayesdml.debias.leftover import LEFT_SHARE, shared_shift
 from bayesdml.debias.leverage import Leverage, absorbed_share, leverage_of
 from bayesdml.debias.overlap import assess_overlap
 from bayesdml.debias.separation import Separation, find_separation
@@ -143,7 +143,8 @@ class Debiaser:
         within = torch.stack([each.covariance for each in errors]).mean(0)
         steps = step_variance(problem, first.phi, estimand)
         variance = variance + overlap.variance + steps
-        variance = variance + leftover_variance(found, jacobians)
+        shift = shared_shift(found, jacobians)
+        variance = variance + (LEFT_SHARE * shift).square()
         if estimand.rough:
             variance = variance + corner_variance(problem, found[0].psi, estimand, within)
         covariance = within + between.T @ between / len(lines) + variance.diag()
@@ -166,6 +167,7 @@ class Debiaser:
             frozen(freedom.nan_to_num(np.inf, np.inf)),
             frozen(covariance.diagonal() - plain.mean(0)),
             frozen(steps + errors[0].second_way),
+            frozen(shift),
             tuple(reasons),
             diagnose(problem, first, estimand, psi, plug_in, se, overlap.share),
             problem,

@@ -40,6 +40,7 @@ class Debiased(Displayed):
             the effect's shape add to the variance of each term's mean(ψ).
         unmodelled_variance: The part of each term's variance that no posterior draw has: where a
             step lies, and the shocks of a second kind of cluster.
+        shared_shift: How far the corrections for confounding that both networks miss moved it.
         unanswered: For each term, None or why the data cannot bound it. Its estimate is then NaN,
             and its standard error and interval are infinite.
         limits: Under weak instruments, the Anderson–Rubin limits (2, R) that replace the usual
@@ -57,6 +58,7 @@ class Debiased(Displayed):
     term_freedom: np.ndarray
     added_variance: np.ndarray
     unmodelled_variance: np.ndarray
+    shared_shift: np.ndarray
     unanswered: tuple[str | None, ...]
     diagnostics: Diagnostics
     _problem: Problem

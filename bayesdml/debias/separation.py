@@ -17,6 +17,7 @@ from bayesdml._util.wording import counted, listed
 from bayesdml.core.problem import Problem
 from bayesdml.core.training import constant_fit, training_rows
 from bayesdml.estimand import Estimand, plug_in_values
+from bayesdml.families.two_equations import StageLikelihood
 from bayesdml.nuisance import Nuisances
 
 # In units of the index: a step that is not nil, and how far to follow it.
@@ -48,10 +49,12 @@ class Separation:
 
 def find_separation(problem: Problem, split: Nuisances) -> Separation | None:
     """By the treatment terms and the intercept, with their coefficients held constant."""
-    if problem.likelihood.theta_free_hessian:
+    # A useless instrument leaves a flat ridge too, which is no separation.
+    own = problem.likelihood
+    own = own.outcome if isinstance(own, StageLikelihood) else own
+    if own.theta_free_hessian:
         return None
-    size = len(problem.likelihood.terms)
-    free = [p for p in range(size) if p not in problem.wiring.fixed]
+    free = [p for p in range(len(own.terms)) if p not in problem.wiring.fixed]
     phi, absorbed = split.bare[0], problem.absorbed
     if problem.wiring.varying:
         everyone = np.ones(problem.n, dtype=bool)

@@ -1,7 +1,7 @@
 """Cross-fitting: θ, the treatment's law and Λ for each row, from learners that never saw it."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -25,6 +25,7 @@ from bayesdml.nuisance.folds import Fold, assign_folds
 from bayesdml.nuisance.instrumented import through_first_stage
 from bayesdml.nuisance.law import TreatmentLaw
 from bayesdml.nuisance.learners import KnownLaw, LawLearner, ThetaLearner
+from bayesdml.nuisance.marginal import with_marginal_confounding
 from bayesdml.nuisance.pooling import pooled
 from bayesdml.nuisance.remainder import draw_error, estimate_remainder
 from bayesdml.nuisance.shared import shared_error
@@ -33,11 +34,15 @@ from bayesdml.nuisance.values import Nuisances, row_scores
 
 @dataclass(frozen=True)
 class _OutOfFold:
-    """φ (n, P) from the fold's own learner and from the next fold's, T's law, and θ's units."""
+    """φ (n, P) and T's law from the fold's own learners and from the next fold's, and θ's units.
+
+    The next fold's law is None where it has no use.
+    """
 
     phi: Tensor
     neighbour: Tensor
     law: TreatmentLaw
+    neighbour_law: TreatmentLaw | None
     grown: list[Sequence[Group]]
 
 
@@ -89,6 +94,11 @@ class CrossFitting:
         if not self._derived:
             cluster = learning_objective(problem).cluster
             shared = shared_error(problem, score, hessian, curvature, found.grown, cluster, rng)
+        if expected is not None and found.neighbour_law is not None:
+            beside = expected_hessians(problem, phi, found.neighbour_law, seed, follow_up)
+            assert beside is not None
+            gap = phi - found.neighbour
+            shared = with_marginal_confounding(shared, problem, gap, (expected, beside), self.folds)
         return Nuisances(
             labels, phi, score, law, curvature, inverse, gain, remainder, shared, balancer
         )
@@ -114,12 +124,14 @@ class CrossFitting:
     def _predict(self, folds: Sequence[Fold], advance: Callable[[], object] | None) -> _OutOfFold:
         phi = self.problem.weights.new_empty(self.problem.n, len(self.problem.likelihood.names))
         neighbour, pieces, grown = torch.empty_like(phi), [], []
+        paired = not self._derived and not within.pools(self.problem)
 
         def learn(k: int) -> tuple[Sequence[Group], Any]:
             model = self.theta.learn(folds[k].theta_rows)
             for values, rows in (phi, folds[k].held), (neighbour, folds[k - 1].held):
                 values[rows] = model.predict(rows)
-            return model.groups, self.treatment.learn(folds[k], model)
+            both = torch.cat([folds[k].held, folds[k - 1].held]) if paired else folds[k].held
+            return model.groups, self.treatment.learn(replace(folds[k], held=both), model)
 
         def receive(learnt: tuple[Sequence[Group], Any]) -> None:
             grown.append(learnt[0])
@@ -128,11 +140,17 @@ class CrossFitting:
                 advance()
 
         in_threads(learn, range(len(folds)), receive, self.side_by_side)
+        beside = None
+        if paired:
+            pairs = list(zip(pieces, (len(fold.held) for fold in folds), strict=True))
+            pieces = [piece.take(slice(size)) for piece, size in pairs]
+            others = [piece.take(slice(size, None)) for piece, size in pairs]
+            beside = self.treatment.assemble(folds, [*others[1:], others[0]])
         law, problem = self.treatment.assemble(folds, pieces), self.problem
         if problem.data.instruments:
             phi, neighbour = pooled(problem, phi, neighbour, through_first_stage(problem, phi, law))
             law = through_first_stage(problem, phi, law)
-        return _OutOfFold(phi, neighbour, law, grown)
+        return _OutOfFold(phi, neighbour, law, beside, grown)
 
     def _curvature(
         self, law: TreatmentLaw, expected: Tensor | None, hessian: Tensor, folds: Sequence[Fold]

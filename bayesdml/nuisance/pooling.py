@@ -16,6 +16,8 @@ from bayesdml.nuisance.law import TreatmentLaw
 _MAX_STEPS, _HALVINGS = 30, 12
 # Of the loss, summed over rows: a hundredth of a standard error.
 _SETTLED = 5e-5
+# In standard errors. A first stage any nearer zero is held here, since ψ needs a finite slope.
+_LEAST_STRENGTH = 0.3
 
 
 def pooled(
@@ -26,8 +28,8 @@ def pooled(
     assert isinstance(likelihood, StageLikelihood)
     layout = likelihood.model.layout
     positions = torch.arange(len(layout.terms))
-    own, first = layout.coefficients(positions)
-    intercepts = {*range(layout.slopes[0]), *own.flatten().tolist()}
+    levels, first = layout.coefficients(positions)
+    intercepts = {*range(layout.slopes[0]), *levels.flatten().tolist()}
     free = [p for p in positions.tolist() if p not in intercepts]
     if not (intercepts <= set(wiring.varying) and set(free) <= set(wiring.constant)):
         return phi, neighbour
@@ -49,10 +51,18 @@ def pooled(
     start[endogenous] = (phi[:, endogenous] + phi[:, layout.shocks]).mean(0)
     start[layout.shocks] = 0.0
     values, stage = start[free], [free.index(p) for p in first.flatten().tolist()]
-    values[stage] -= _newton_step(problem, felt(values), path[..., stage])
+    covariance, gradient = _newton(problem, felt(values), path[..., stage])
+    values[stage] -= covariance @ gradient
+    moving = torch.ones_like(values)
+    for own in torch.arange(len(stage)).view_as(first)[:, : len(problem.data.instruments)].tolist():
+        pi = [stage[each] for each in own]
+        strength = (values[pi] @ torch.linalg.pinv(covariance[own][:, own]) @ values[pi]).sqrt()
+        if 0 < strength < _LEAST_STRENGTH:
+            values[pi] *= _LEAST_STRENGTH / strength
+            moving[pi] = 0.0
     least = loss(here := felt(values))
     for _ in range(_MAX_STEPS):
-        step, before = _newton_step(problem, here, path), least
+        step, before = torch.mv(*_newton(problem, here, path * moving)) * moving, least
         for _ in range(_HALVINGS):
             if (found := loss(trial := felt(values - step))) < least:
                 values, here, least = values - step, trial, found
@@ -78,7 +88,8 @@ def _path(problem: Problem, layout: StageLayout, law: TreatmentLaw, free: list[i
     return path.movedim(0, -1)
 
 
-def _newton_step(problem: Problem, phi: Tensor, path: Tensor) -> Tensor:
+def _newton(problem: Problem, phi: Tensor, path: Tensor) -> tuple[Tensor, Tensor]:
+    """The inverse information (F, F) and the loss's gradient (F,) along a path (n, P, F)."""
     size = path.shape[-1]
     gradient, information = phi.new_zeros(size), phi.new_zeros(size, size)
     for part in chunks(problem.n, phi.shape[1] ** 2):
@@ -88,4 +99,4 @@ def _newton_step(problem: Problem, phi: Tensor, path: Tensor) -> Tensor:
         information += weighted.T @ (hessian @ path[part]).flatten(0, 1)
     scale = information.diagonal().clamp(min=1e-300).rsqrt()
     inverse = torch.linalg.pinv(information * scale * scale[:, None], 1e-12, True)
-    return scale * (inverse @ (scale * gradient))
+    return inverse * scale * scale[:, None], gradient

@@ -51,7 +51,8 @@ _MOST_PREDICTED = 0.5
 class SharedError:
     """The predicted `error` ê of φ and the `score_shift` ℓ_φφ·ê that it explains, both (n, P).
 
-    `statistic` is the z-statistic for a shared miss, before the correction.
+    `statistic` is the z-statistic for a shared miss, before the correction. `marginal.py` adds to
+    the shift.
     """
 
     statistic: float
@@ -132,11 +133,7 @@ def shared_error(
         grown: Each fold's hidden groups.
         cluster: Rows that share a code are not used to predict each other.
     """
-    likelihood, wiring = problem.likelihood, problem.wiring
-    slopes = [p for p in likelihood.slopes if p not in wiring.fixed]
-    intercepts = [
-        p for p in wiring.varying if p < len(likelihood.terms) and p not in likelihood.slopes
-    ]
+    wiring, (intercepts, slopes) = problem.wiring, intercepts_and_slopes(problem)
     if not slopes or not intercepts:
         return None
     found = _residuals(problem, score, hessian, curvature, intercepts, slopes, cluster)
@@ -168,6 +165,14 @@ def shared_error(
     error[:, intercepts] = _intercept_error(found, torch.stack(parts).sum(0))
     score_shift = (error[:, None, wiring.varying] @ hessian)[:, 0]
     return SharedError(max(trial.cross for trial in trials), error, score_shift)
+
+
+def intercepts_and_slopes(problem: Problem) -> tuple[list[int], list[int]]:
+    """The varying terms that a confounder can move, and the free terms that it then biases."""
+    likelihood, wiring = problem.likelihood, problem.wiring
+    terms = (p for p in wiring.varying if p < len(likelihood.terms))
+    slopes = [p for p in likelihood.slopes if p not in wiring.fixed]
+    return [p for p in terms if p not in likelihood.slopes], slopes
 
 
 def _residuals(

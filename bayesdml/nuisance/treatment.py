@@ -45,6 +45,9 @@ class Prediction:
     chances: Tensor
     scale: Tensor
 
+    def take(self, rows: slice) -> "Prediction":
+        return Prediction(self.centres[:, rows], self.chances[:, rows], self.scale[rows])
+
 
 def law_covariates(problem: Problem) -> Covariates:
     """Λ is taken at each row's own exposure, so T's law must be conditional on that too."""

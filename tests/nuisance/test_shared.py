@@ -10,7 +10,9 @@ from numpy.testing import assert_allclose
 
 import bayesdml as bd
 from bayesdml import targets
-from bayesdml.nuisance import shared
+from bayesdml.nuisance import crossfit, shared
+from bayesdml.nuisance.curvature import expected_hessians
+from bayesdml.nuisance.marginal import with_marginal_confounding
 from benchmarks.designs import STRUCTURE
 
 QUICK = {"folds": 3, "chains": 1, "draws": 10}
@@ -68,6 +70,24 @@ def test_structure_in_the_outcome_alone_is_not_called_confounding():
     assert_near_truth(result, 0.5, 0.05)
 
 
+def test_the_folds_gaps_give_the_product_of_the_two_errors(missed):
+    """With a normal outcome the slope's bias is the mean of δ·e over T's variance."""
+    estimator = missed.estimator
+    problem, split = estimator.problem, estimator.splits[0]
+    moved = 0.1 * problem.inputs[0]
+    beside = replace(split.law, centres=split.law.centres - moved[:, None])
+    expected = tuple(expected_hessians(problem, split.phi, law, 0) for law in (split.law, beside))
+    gap = torch.zeros_like(split.phi)
+    gap[:, 0] = 2 * moved
+    found = with_marginal_confounding(None, problem, gap, expected, folds=3)
+    slope = targets.resolve("slope")
+    result = replace(estimator, splits=(replace(split, shared=found),)).debias(slope, 0.95)
+    bias = (2 * moved.square() / split.law.scale[:, 0].square()).mean() / split.law.masses.matmul(
+        split.law.residuals[:, 0].square()
+    )
+    assert result.shared_shift[0] == pytest.approx(-float(bias), rel=0.05)
+
+
 @pytest.mark.parametrize("clustered", [False, True])
 def test_the_prediction_is_unbiased_for_the_kernels_diagonal(clustered):
     """With the kernel's own columns as values, Σ wᵢ(MK)ᵢᵢ must be Σ wᵢKᵢᵢ."""
@@ -87,3 +107,17 @@ def test_a_hundred_stores_are_adjusted_for():
     result = fit(**sample.arguments, **QUICK).debias()
     assert result.estimate == pytest.approx(sample.reference["oracle"]["slope"][0], abs=0.03)
     assert result.se < 0.03
+
+
+def test_rules_near_the_threshold_of_growth_are_allowed_for(monkeypatch):
+    monkeypatch.setattr(crossfit, "shared_error", lambda *_: None)
+    rng = np.random.default_rng(0)
+    x, columns = rng.random((2000, 8)), rng.integers(8, size=(2, 40))
+    rules = (x[:, columns[0]] > rng.random(40)) & (x[:, columns[1]] > rng.random(40))
+    confounder = rules @ rng.normal(0, 0.3, 40)
+    t = confounder + rng.normal(size=2000)
+    y = confounder + 0.5 * t + rng.normal(size=2000)
+    fitted = fit(y=y, t=t, x=x, chains=1, draws=10)
+    best = np.linalg.lstsq(np.column_stack([t, confounder, np.ones(2000)]), y)[0][0]
+    before, after = uncorrected(fitted).estimate - best, fitted.debias().estimate - best
+    assert abs(after) < 0.8 * before
