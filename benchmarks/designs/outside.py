@@ -20,6 +20,9 @@ _COVARIATES = {
     "jtrain3": "age educ black hisp married re74 re75 re78",
     "htv": "wage abil educ exper motheduc fatheduc sibs urban south tuit18",
     "alcohol": "unemrate age educ married famsize white exhealth beertax cigtax ethanol",
+    "catholic": "read12 math12 female asian hispan black motheduc fatheduc lfaminc parcath",
+    "fertil2": "age educ children electric radio tv bicycle urban evermarr catholic",
+    "bwght2": "mage meduc monpre npvis fage feduc cigs drink male mwhte",
 }
 
 
@@ -77,6 +80,13 @@ def doubleml_turrell(rng, n=2000):
     from doubleml.plm.datasets import make_plr_turrell2018
 
     return _generated(rng, make_plr_turrell2018, "normal", 0.5, n_obs=n, theta=0.5)
+
+
+def doubleml_partially_linear(rng, n=2000):
+    """DoubleML's `make_plr_CCDDHNR2018`, after Chernozhukov et al. (2018)."""
+    from doubleml.plm.datasets import make_plr_CCDDHNR2018
+
+    return _generated(rng, make_plr_CCDDHNR2018, "normal", 0.5, n_obs=n, alpha=0.5)
 
 
 def doubleml_logistic(rng, n=2000):
@@ -140,4 +150,8 @@ OUTSIDE_HELD_OUT = {
     "trees_beta": partial(_from_prior, priors.trees, "htv", False, *_BETA),
     "process_negbin": partial(_from_prior, priors.process, "jtrain3", True, *_NEGBIN),
     "network_fraction": partial(_from_prior, priors.network, "alcohol", True, *_SHARE),
+    "doubleml_partially_linear": doubleml_partially_linear,
+    "trees_negbin": partial(_from_prior, priors.trees, "catholic", False, *_NEGBIN),
+    "process_logit": partial(_from_prior, priors.process, "bwght2", False, *_LOGIT),
+    "network_poisson": partial(_from_prior, priors.network, "fertil2", True, *_POISSON),
 }

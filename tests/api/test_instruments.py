@@ -116,7 +116,8 @@ def test_an_instrument_that_does_nothing_at_all_gives_no_finite_interval_with_co
     frame = pd.DataFrame({"a": a, "t": t, "z": z, "y": a + t + noise})
     fitted = fit("y ~ t | a", frame, instruments="z", **QUICK)
     found = fitted.debias()
-    assert abs(fitted.estimator.splits[0].phi[0, 1]) < 20
+    # ψ is expanded where the first stage is 0.3 standard errors from zero.
+    assert abs(fitted.estimator.splits[0].phi[0, 4]) * 3000**0.5 == pytest.approx(0.3, rel=0.1)
     assert found.interval == (-np.inf, np.inf)
 
 
