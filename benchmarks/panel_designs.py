@@ -13,6 +13,7 @@ _NOISE = {
     "normal": lambda rng, eta: rng.normal(eta),
     "poisson": lambda rng, eta: rng.poisson(np.exp(eta)),
     "logit": lambda rng, eta: rng.binomial(1, expit(eta)),
+    "gamma": lambda rng, eta: rng.gamma(3, np.exp(eta) / 3),
 }
 
 
@@ -41,7 +42,7 @@ def absorbed(family, stores, weeks, rng):
 
 
 def plain(family, stores, weeks, rng):
-    """The same fit as absorb="store" gives, with the weeks among the covariates."""
+    """The stores are absorbed unasked, and so are twenty weeks, but not four."""
     arguments = {"formula": "y ~ price | . + store", "cluster": "store", "family": family}
     return Sample({**arguments, "data": frame(rng, family, stores, weeks)}, {"slope": SLOPE})
 
@@ -55,5 +56,5 @@ CASES = {
     f"{family}_{stores}x{weeks}_{way.__name__}": (partial(way, family, stores, weeks),)
     for way in (absorbed, plain)
     for stores, weeks in ((50, 20), (1000, 4))
-    for family in _NOISE
-} | {"two_way": (two_way,)}
+    for family in ("normal", "poisson", "logit")
+} | {"two_way": (two_way,), "gamma_1000x4_absorbed": (partial(absorbed, "gamma", 1000, 4),)}
