@@ -133,3 +133,12 @@ def test_svi_counts_the_rows_that_many_coefficients_use_up():
     exact = smf.ols("y ~ t + C(pair)", frame).fit()
     table = fit("y ~ t + C(pair)", frame).compare(bd.targets.slope("t")).to_frame()
     assert table["se"][0] == pytest.approx(exact.bse["t"], rel=0.08)
+
+
+def test_a_fit_reports_the_draws_that_it_is_given_and_keeps_its_debiased_row():
+    fitted, rng = fit("y ~ t", confounded(200)), np.random.default_rng(0)
+    own = {site.name: np.exp(rng.normal(0, 0.1, 500)) for site in fitted.model.sites}
+    given = fitted.with_draws(own)
+    assert given.theta()["t"].iloc[0] == pytest.approx(own["t"].mean())
+    assert given.debias().estimate == fitted.debias().estimate
+    assert fitted.theta()["t"].iloc[0] != given.theta()["t"].iloc[0]
