@@ -10,6 +10,7 @@ from bayesdml import families
 from bayesdml._util.runtime import isolated
 from bayesdml._util.seeds import Stream, child_seed
 from bayesdml.api.results import Fit
+from bayesdml.core.assignment import with_groups_clustered
 from bayesdml.core.problem import pose
 from bayesdml.core.settings import Settings, resolve_device
 from bayesdml.core.sufficiency import check_size
@@ -169,7 +170,7 @@ def fit(
     if isinstance(treatment, str) and data is not None:
         treatment = frame_table(data).column(treatment)
     with isolated(child_seed(settings.seed, Stream.TRAINING)):
-        problem = pose(dataset, chosen, priors or {}, where)
+        problem = pose(with_groups_clustered(dataset), chosen, priors or {}, where)
         problem = settle_units(problem, is_estimator(treatment))
         neural = bool(problem.wiring.varying)
         check_size(problem.data, len(problem.likelihood.names), folds if neural else None)

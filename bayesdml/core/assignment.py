@@ -46,6 +46,21 @@ def assignment(data: Dataset) -> Assignment | None:
     return _found[data]
 
 
+def with_groups_clustered(data: Dataset) -> Dataset:
+    """Make the groups clusters if no treatment varies within them, with a note."""
+    groups = assignment(data)
+    if groups is None:
+        return data
+    first = np.unique(groups.codes, return_index=True)[1]
+    if (data.t != data.t[first][groups.codes]).any():
+        return data
+    note = (
+        f"The treatment is the same within each of {len(first):,} groups of "
+        f"{' and '.join(groups.columns)}, so errors are clustered by them; cluster= changes that."
+    )
+    return replace(data, cluster=pd.factorize(groups.codes)[0], notes=(*data.notes, note))
+
+
 def learning_objective(problem: Problem) -> WeightedLoss:
     """The problem's row-by-row objective, with any such groups as its clusters."""
     groups = assignment(problem.data)

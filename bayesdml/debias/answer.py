@@ -77,7 +77,8 @@ def answer(
     """
     plain, corrected = map(frozen, bootstrap.draw(estimand, representer, over))
     problem, lacking = bootstrap.problem, debiased.unmodelled_variance
-    if debiased.diagnostics.shared_confounding > 0 or lacking.any() or problem.absorbed:
+    moved = debiased.diagnostics.shared_confounding > 0 or debiased.limits is not None
+    if moved or lacking.any() or problem.absorbed:
         # The draws' own scores miss what moved the debiased estimate.
         corrected = corrected + np.nan_to_num(debiased.values - corrected.mean(0))
     else:

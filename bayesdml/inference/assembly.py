@@ -146,6 +146,12 @@ def _blocks(sample: Subsample, grown: Network) -> Iterator[tuple[int, Block, _Sc
             shared = layer.shared([unit for owner, unit in outputs if owner != p])
             deep = [b for m in own if m.owner == p for b in layer.linearised(m.unit, m.weights)]
             yield from ((p, block, (role, block.kind)) for block in blocks + shared + deep)
+        # Left out of the outcome's equation, a first stage's covariate would act as an instrument.
+        names = problem.likelihood.names
+        for member in (m for m in own if " ~ Intercept" in names[m.owner]):
+            wide = torch.full_like(member.variance, _CONFOUNDING_VARIANCE)
+            block = Block("first stage", member.unit, wide)
+            yield from ((p, block, None) for p in intercepts if names[p].startswith("Intercept"))
         borrowed = list(dict.fromkeys(each.unit for each in own))
         for equation in equations:
             for unit in equation.fitted_means(borrowed, blocks):

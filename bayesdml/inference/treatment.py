@@ -92,9 +92,14 @@ class Equation:
 
 
 def treatment_equations(sample: Subsample, allowed: tuple[int, ...]) -> list[Equation]:
-    """One for each of the first treatment columns, on the `allowed` inputs."""
-    problem = sample.problem
-    columns, weights = problem.rows.t[sample.rows].flatten(1), problem.weights[sample.rows]
+    """One for each of the first treatment columns, on the `allowed` inputs.
+
+    An endogenous one has its first stage already. Its instruments take its place, since a
+    confounder of theirs that shrinkage leaves biases the ratio.
+    """
+    problem, rows = sample.problem, sample.problem.rows
+    given = rows.t if rows.stage is None else rows.stage[..., len(problem.data.endogenous) :]
+    columns, weights = given[sample.rows].flatten(1), problem.weights[sample.rows]
     equations = []
     for t in columns.T[columns.amax(0) > columns.amin(0)][:_MAX_EQUATIONS]:
         t = (t - weights @ t / weights.sum()) / t.std()

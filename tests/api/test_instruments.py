@@ -121,6 +121,14 @@ def test_an_instrument_that_does_nothing_at_all_gives_no_finite_interval_with_co
     assert found.interval == (-np.inf, np.inf)
 
 
+def test_the_posterior_does_not_take_covariates_for_instruments():
+    """Race and region move schooling and wages in about the same ratio, so growth prunes them."""
+    men, controls = wooldridge.data("card"), "age + black + south + smsa"
+    exact = IV2SLS.from_formula(f"lwage ~ 1 + {controls} + [educ ~ nearc4]", men).fit()
+    table = fit(f"lwage ~ educ | {controls}", men, instruments="nearc4").compare().to_frame()
+    assert_allclose(table["estimate"], exact.params["educ"], atol=0.4 * exact.std_errors["educ"])
+
+
 def test_a_probits_error_matches_the_two_steps_jackknife():
     data = wooldridge.data("mroz")
     controls = ["educ", "age", "kidslt6"]
