@@ -51,11 +51,13 @@ def with_groups_clustered(data: Dataset) -> Dataset:
     groups = assignment(data)
     if groups is None:
         return data
-    first = np.unique(groups.codes, return_index=True)[1]
-    if (data.t != data.t[first][groups.codes]).any():
+    # One column alone may do, and its groups are the larger.
+    alone = Assignment(groups.columns[-1:], pd.factorize(data.columns[groups.columns[-1]])[0])
+    groups = next((each for each in (alone, groups) if _is_constant(data.t, each.codes)), None)
+    if groups is None:
         return data
     note = (
-        f"The treatment is the same within each of {len(first):,} groups of "
+        f"The treatment is the same within each of {groups.codes.max() + 1:,} groups of "
         f"{' and '.join(groups.columns)}, so errors are clustered by them; cluster= changes that."
     )
     return replace(data, cluster=pd.factorize(groups.codes)[0], notes=(*data.notes, note))
@@ -67,6 +69,10 @@ def learning_objective(problem: Problem) -> WeightedLoss:
     if groups is None:
         return problem.objective
     return replace(problem.objective, cluster=torch.tensor(groups.codes, device=problem.device))
+
+
+def _is_constant(t: np.ndarray, codes: np.ndarray) -> bool:
+    return bool((t == t[np.unique(codes, return_index=True)[1]][codes]).all())
 
 
 def _is_plain(data: Dataset) -> bool:

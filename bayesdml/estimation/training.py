@@ -27,8 +27,8 @@ from bayesdml.nuisance import (
 from bayesdml.nuisance.instrumented import regressors_as_treatments
 from bayesdml.nuisance.learners import LawLearner
 
-# Rows × inputs from which folds in threads finish sooner.
-_THREADED_CELLS = 100_000
+# Rows × inputs from which folds in threads finish sooner. So many weights cost about as an input.
+_THREADED_CELLS, _WEIGHTS_PER_INPUT = 100_000, 3
 
 
 @dataclass(frozen=True)
@@ -64,7 +64,7 @@ class Trainer:
                 self._law_learner(problem),
                 settings.folds,
                 three_way=settings.split == "three-way",
-                side_by_side=self._threads_pay(problem),
+                side_by_side=self._threads_pay(problem, network),
             )
             splits = _repeated(plan, settings, self.progress)
         else:
@@ -73,10 +73,11 @@ class Trainer:
         known = self.known is not None
         return Estimator(problem, settings, self.architecture, posterior, tuple(splits), known)
 
-    def _threads_pay(self, problem: Problem) -> bool:
+    def _threads_pay(self, problem: Problem, network: Network) -> bool:
         """The folds are large, and have no learner of the user's, which would draw numbers."""
         own = self.architecture is None and self.learner is None
-        return own and problem.inputs.is_cpu and problem.inputs.numel() >= _THREADED_CELLS
+        width = max(len(problem.inputs), len(network.weights) / _WEIGHTS_PER_INPUT)
+        return own and problem.inputs.is_cpu and problem.n * width >= _THREADED_CELLS
 
     def _law_learner(self, problem: Problem) -> LawLearner[Any]:
         if self.known is not None:

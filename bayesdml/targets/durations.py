@@ -24,7 +24,8 @@ def survival(
     fitted: Context, horizon: Values, t: Values | None = None, *, term: str | None = None
 ) -> Estimand:
     """E[P(Y > horizon | t, X)]: the share of durations that last beyond the horizon."""
-    _horizons(fitted.problem, "survival", horizon)
+    for end in _horizons(fitted.problem, "survival", horizon).tolist():
+        require_tail(fitted, "survival", end)
     return replace(fitted.bind(exceedance(horizon, t, term=term)), name="survival")
 
 
