@@ -124,6 +124,7 @@ def _moments_and_gradients(
     for part in chunks(problem.n, width * (law.size if law else 1)):
         here = phi[part].clone().requires_grad_()
         own = here.where(~varies, here.detach()) if law else here
+        own = own.detach() if law and not problem.wiring.constant else own
         values = estimand.moments(State(problem, own, problem.rows.take(part), part))
         plug_in[part] = values.detach()
         if law:
