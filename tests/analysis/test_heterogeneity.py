@@ -2,17 +2,17 @@
 
 import numpy as np
 import pytest
-from fixtures.samples import FORMULA, confounded, covariates, fit
+from fixtures.samples import FORMULA, confounded, covariates, first_order, fit
 from statsmodels.stats import multivariate
 
 from bayesdml import targets
 
 
 def test_it_is_hotellings_test_on_the_debiased_covariances(confounded_fit):
-    ranks = confounded()[["a", "c"]].rank().to_numpy() / 400
-    basis, psi = np.column_stack([ranks, ranks**2]), confounded_fit.debias().psi.to_numpy()
+    fitted, ranks = first_order(confounded_fit), confounded()[["a", "c"]].rank().to_numpy() / 400
+    basis, psi = np.column_stack([ranks, ranks**2]), fitted.debias().psi.to_numpy()
     expected = multivariate.test_mvmean((psi - psi.mean())[:, None] * (basis - basis.mean(0)))
-    result = confounded_fit.heterogeneity_test(covariates=["a", "c"])
+    result = fitted.heterogeneity_test(covariates=["a", "c"])
     assert result.df == 4
     # statsmodels divides the covariance by n − 1.
     assert result.statistic == pytest.approx(expected.t2 * 400 / 399)

@@ -6,7 +6,15 @@ from typing import get_args
 import numpy as np
 import pytest
 import torch
-from fixtures.samples import FORMULA, assert_near_truth, assigned, confounded, covariates, fit
+from fixtures.samples import (
+    FORMULA,
+    assert_near_truth,
+    assigned,
+    confounded,
+    covariates,
+    first_order,
+    fit,
+)
 from numpy.testing import assert_allclose
 
 from bayesdml.debias.diagnostics import Check
@@ -22,7 +30,7 @@ def test_nothing_fires_on_easy_data(confounded_fit, assigned_fit, check):
 
 
 def test_good_overlap_changes_nothing(assigned_fit):
-    result = assigned_fit.debias()
+    result = first_order(assigned_fit).debias()
     assert not result.added_variance.any()
     assert_allclose(result.diagnostics.used_propensities, result.diagnostics.raw_propensities)
 

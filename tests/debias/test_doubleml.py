@@ -1,17 +1,15 @@
 """DoubleML, run as a black box on our out-of-fold nuisance values, gives our answers."""
 
-from dataclasses import replace
-
 import numpy as np
 import pandas as pd
 import pytest
 from doubleml import DoubleMLData, DoubleMLIRM
-from fixtures.samples import FORMULA, assigned, fit
+from fixtures.samples import FORMULA, assigned, first_order, fit
 from numpy.testing import assert_allclose
 from scipy.special import expit
 from sklearn.dummy import DummyClassifier, DummyRegressor
 
-from bayesdml import Fit, targets
+from bayesdml import targets
 
 
 @pytest.fixture(scope="module", params=["normal", "logit"])
@@ -22,11 +20,8 @@ def case(request, assigned_fit):
         frame = assigned(strength=0.3)
         frame["y"] = np.random.default_rng(1).binomial(1, expit(0.4 * frame.a + 0.8 * frame.t))
         fitted, link = fit(FORMULA, frame, family="logit", folds=3), expit
-        # DoubleML's score has no second-order terms.
-        splits = tuple(
-            replace(split, remainder=None, shared=None) for split in fitted.estimator.splits
-        )
-        fitted = Fit(replace(fitted.estimator, splits=splits))
+    # DoubleML's score has no second-order terms.
+    fitted = first_order(fitted)
     result = fitted.debias()
     assert (result.diagnostics.eigenvalues > result.diagnostics.floor).all()
     theta = result.theta.to_numpy()

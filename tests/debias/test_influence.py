@@ -6,11 +6,19 @@ import numpy as np
 import pyro.distributions as dist
 import pytest
 import torch
-from fixtures.samples import FORMULA, assert_near_truth, assigned, confounded, covariates, fit
+from fixtures.samples import (
+    FORMULA,
+    assert_near_truth,
+    assigned,
+    confounded,
+    covariates,
+    first_order,
+    fit,
+)
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import expit
 
-from bayesdml import targets
+from bayesdml import Fit, targets
 from bayesdml.debias.influence import influence
 from bayesdml.nuisance.curvature import expected_hessians, regularise
 from bayesdml.nuisance.remainder import estimate_remainder
@@ -21,16 +29,9 @@ def aipw(frame, theta, chance):
     return theta.t + (frame.t / chance - (1 - frame.t) / (1 - chance)) * residual
 
 
-def first_order(estimator):
-    return replace(
-        estimator,
-        splits=tuple(replace(each, remainder=None, shared=None) for each in estimator.splits),
-    )
-
-
 @pytest.mark.parametrize("target", ["slope", "ate"])
 def test_psi_is_the_aipw_score(assigned_fit, target):
-    result = assigned_fit.debias(target)
+    result = first_order(assigned_fit).debias(target)
     expected = aipw(assigned(), result.theta, result.diagnostics.raw_propensities[:, 1])
     assert_allclose(result.psi, expected, atol=1e-9)
     assert result.estimate == pytest.approx(expected.mean())
@@ -43,7 +44,7 @@ def test_a_logit_effect_has_the_aipw_score_of_its_probabilities():
     frame = assigned()
     frame["y"] = (frame.y > 0.5) * 1.0
     estimator = fit(FORMULA, frame, family="logit", treatment="chance").estimator
-    result = first_order(estimator).debias(targets.resolve("ate"), 0.95)
+    result = first_order(Fit(estimator)).debias("ate")
     theta, kept = result.theta, result.diagnostics.eigenvalues[:, 0] > result.diagnostics.floor
     low, high = expit(theta.Intercept), expit(theta.Intercept + theta.t)
     expected = (
