@@ -16,7 +16,8 @@ _MAX_BREAKS = 3
 # Places tried at once, first over the whole axis and then within what is left.
 _PLACES = 40
 # In log-likelihood: a parameter must gain as a 5% test would ask, and a break pays for its place.
-_PARAMETER_COST, _BREAK_COST = 1.9, {"kink": 6.0, "step": 7.0}
+# At 1.5 less, one smooth curve in forty gets a break, beside which its intervals fail.
+_PARAMETER_COST, _BREAK_COST = 1.9, {"kink": 7.5, "step": 8.5}
 # A place is ruled out when it loses this much: about 98% for each (Hansen 2000 for the step).
 _RULED_OUT = {"kink": 2.7, "step": 4.5}
 # The best of the places is worth about this many independent tests.
