@@ -7,6 +7,7 @@ from enum import Enum
 from functools import cached_property
 from typing import Literal
 
+import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
@@ -55,6 +56,10 @@ class State:
         """The treatments are nodes of their law, and not the observed ones."""
         return self.rows.t.ndim > self.problem.data.t.ndim
 
+    def along(self, values: np.ndarray) -> Tensor:
+        """Values (G,) on a new leading axis, ahead of the state's own."""
+        return self.phi.new_tensor(values).view(-1, *[1] * (self.phi.ndim - 1))
+
     def at(self, t: Tensor) -> Rows:
         """These rows at other treatments, for the likelihood's methods."""
         return self.rows.at(t - self.problem.t_centre)
@@ -62,6 +67,20 @@ class State:
     def mean(self, t: Tensor | None = None) -> Tensor:
         """The mean outcome at `t`, or at the rows' own treatments."""
         return self.problem.likelihood.mean(self.phi, self.rows if t is None else self.at(t))
+
+
+@dataclass(frozen=True, eq=False)
+class OnGrid:
+    """Moments that are one function at G `values` of a treatment, with E entries at each.
+
+    `evaluate` takes the values on a new leading axis, and returns (G, ..., n, E).
+    """
+
+    evaluate: Callable[[State, Tensor], Tensor]
+    values: np.ndarray
+
+    def __call__(self, state: State) -> Tensor:
+        return self.evaluate(state, state.along(self.values)).movedim(0, -2).flatten(-2)
 
 
 @dataclass(frozen=True)

@@ -82,7 +82,7 @@ class Menu:
         """Of every option, (..., n, G), given all the rows' costs (N, G)."""
         own = costs[state.part].T
         own = own.reshape(len(own), *[1] * (state.phi.ndim - 2), -1)
-        return self.worth(state, outcomes.along(state, self.values), own, moved).movedim(0, -1)
+        return self.worth(state, state.along(self.values), own, moved).movedim(0, -1)
 
     @torch.no_grad()
     def gains(self, rows: Problem, phi: Tensor, costs: np.ndarray) -> np.ndarray:

@@ -10,6 +10,7 @@ from bayesdml.absorption.predicted import PredictedEffects, of_counts, shrunk
 from bayesdml.core.problem import Problem
 from bayesdml.core.settings import Over, Settings, check_level, check_over
 from bayesdml.debias import Answer, Bootstrap, Debiased, Debiaser, answer
+from bayesdml.debias.skeleton import on_skeleton
 from bayesdml.estimand import Estimand, State, Subject, Target
 from bayesdml.families.family import LOG_MEAN
 from bayesdml.inference import Posterior
@@ -113,19 +114,22 @@ class Estimator:
         state = State(problem, split.phi, problem.rows, slice(0, problem.n))
         return target.estimand(state, split.curvature.inverse if split.curvature else None)
 
+    def _to_answer(self, target: Target) -> Estimand:
+        return on_skeleton(self.estimand(target), self.problem, self.splits[0])
+
     def debias(self, target: Target, level: float, over: Over = "population") -> Debiased:
         check_level(level)
         check_over(over)
         model = self.answering(target)
         with isolated():
-            return model.debiaser(model.estimand(target), level, over)[0]
+            return model.debiaser(model._to_answer(target), level, over)[0]
 
     def answer(self, target: Target, level: float, over: Over = "population") -> Answer:
         check_level(level)
         check_over(over)
         model = self.answering(target)
         with isolated():
-            estimand = model.estimand(target)
+            estimand = model._to_answer(target)
             return answer(estimand, *model.debiaser(estimand, level, over), model.bootstrap, over)
 
 

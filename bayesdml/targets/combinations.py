@@ -36,7 +36,7 @@ def combinations(fitted: Context, terms: Sequence[str] | None = None) -> Estiman
     labels = moved.texts(codes[1:])
 
     def moments(state: State) -> Tensor:
-        means = outcomes.means(state, moved.set(state, outcomes.along(state, codes)))
+        means = outcomes.means(state, moved.set(state, state.along(codes)))
         return (means[1:] - means[:1]).movedim(0, -2).flatten(-2)
 
     never = moved.outside(codes)

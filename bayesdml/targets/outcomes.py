@@ -17,11 +17,6 @@ def means(state: State, t: Tensor | None = None) -> Tensor:
     return mean if state.problem.data.alternatives else mean[..., None]
 
 
-def along(state: State, values: np.ndarray) -> Tensor:
-    """Values (G,) on a new leading axis, ahead of the state's own."""
-    return state.phi.new_tensor(values).view(-1, *[1] * (state.phi.ndim - 1))
-
-
 def outer(left: Tensor, right: Tensor) -> Tensor:
     """Every product of (..., n, A) with (..., n, B), as (..., n, A·B)."""
     return (left[..., None] * right[..., None, :]).flatten(-2)

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from bayesdml._util.wording import counted
 from bayesdml.core.problem import Problem
-from bayesdml.estimand import Estimand, Grid, Guard, State, Subject
+from bayesdml.estimand import Estimand, Grid, Guard, OnGrid, State, Subject
 from bayesdml.targets import outcomes
 from bayesdml.targets.arguments import finite_number, finite_numbers
 from bayesdml.targets.levers import Lever, SourceLever
@@ -40,7 +40,7 @@ def profit(
         "profit",
         labels,
         _scale(moved),
-        lambda state: earned(state, outcomes.along(state, grid)).movedim(0, -1),
+        OnGrid(lambda state, prices: earned(state, prices)[..., None], grid),
         uses_treatment=moved.leaves_some,
         overwrites=moved.overwrites,
         simultaneous=len(grid) > 1,

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from bayesdml.core.problem import Problem
-from bayesdml.estimand import Estimand, Grid, State, Subject
+from bayesdml.estimand import Estimand, Grid, OnGrid, State, Subject
 from bayesdml.families import Likelihood, Rows
 from bayesdml.families.curves import FEW_VALUES
 from bayesdml.targets import outcomes
@@ -144,10 +144,6 @@ def response(
     moved = lever(problem, name, term, alternative)
     grid, labels, beyond = settings(moved, t, "t")
 
-    def moments(state: State) -> Tensor:
-        values = evaluate(state, state.at(moved.set(state, outcomes.along(state, grid))))
-        return values.movedim(0, -2).flatten(-2)
-
     by_value = [[f"{label}: {entry}" for entry in entries] or [label] for label in labels]
     flagged = (
         each if label in beyond else unseen(each, moved, value)
@@ -157,7 +153,7 @@ def response(
         name,
         tuple(each for group in by_value for each in group),
         scale,
-        moments,
+        OnGrid(lambda state, values: evaluate(state, state.at(moved.set(state, values))), grid),
         uses_treatment=moved.leaves_some,
         overwrites=moved.overwrites,
         extrapolated=frozenset().union(*flagged),

@@ -119,9 +119,7 @@ def consumer_surplus(
             eta = eta.masked_fill(~rows.available, -math.inf)
         area = eta.logsumexp(-1) if family.choice else _AREAS[family.link](eta)
         if not money.linear:
-            area = area * (
-                money.lever.read(state) if prices is None else outcomes.along(state, prices)
-            )
+            area = area * (money.lever.read(state) if prices is None else state.along(prices))
         return (area / -money.slope(state))[..., None]
 
     term, scale = None if t is None else name, f"units of {name} per row"
