@@ -1,12 +1,12 @@
 """The shallow tree whose leaves' options have the highest total reward (Athey and Wager 2021).
 
 Every tree of depth 2 is scored at once from the cumulative histograms of pairs of features, in
-time that is linear in the rows. A deeper tree looks two levels ahead at each split.
+time that is linear in the rows. A deeper tree looks two levels ahead at each split. Among many
+features, only the pairs that do best at a few coarse cuts are searched in full.
 """
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import combinations_with_replacement
 from typing import TypeAlias
 
 import numpy as np
@@ -14,6 +14,9 @@ from scipy import sparse
 
 # A feature with more values is cut at so many quantiles, which gives up under 0.4% of the rows.
 MAX_BINS = 128
+# All pairs of 44 features. A pair takes up to a millisecond beside its pass over the rows.
+MAX_PAIRS = 1_000
+_COARSE_CUTS, _SCREENED_ROWS, _SCREENED_TOGETHER = np.array([0.25, 0.5, 0.75]), 10_000, 32
 
 
 @dataclass(frozen=True)
@@ -76,15 +79,46 @@ def _root_values(
         above = below[:, -1:] - below
         sides.append(np.stack([_leaf(below, least), _leaf(above, least)]))
         allowed.append((below[0] >= least) & (above[0] >= least))
-    for j, k in combinations_with_replacement(range(len(bins)), 2) if ahead else ():
+    for j, k in _pairs(bins, channels, least) if ahead else ():
         cells = _histogram(bins[j] * sizes[k] + bins[k], channels, sizes[j] * sizes[k])
         both = cells.reshape(-1, sizes[j], sizes[k]).cumsum(1).cumsum(2)
-        only_j, only_k = both[:, :, -1:] - both, both[:, -1:] - both
-        neither = both[:, -1:, -1:] - both - only_j - only_k
-        a, b, c, d = (_leaf(each, least) for each in (both, only_j, only_k, neither))
+        a, b, c, d = _quadrants(both, both[:, :, -1:], both[:, -1:], both[:, -1:, -1:], least)
         sides[j] = np.maximum(sides[j], [(a + b).max(1), (c + d).max(1)])
         sides[k] = np.maximum(sides[k], [(a + c).max(0), (b + d).max(0)])
     return [np.where(ok, each.sum(0), -np.inf) for each, ok in zip(sides, allowed, strict=True)]
+
+
+def _pairs(bins: np.ndarray, channels: np.ndarray, least: int) -> list[tuple[int, int]]:
+    """The pairs of features to search, each feature with itself too: all, or the most promising."""
+    first, second = np.triu_indices(len(bins))
+    if len(first) > MAX_PAIRS:
+        step = -(-len(channels) // _SCREENED_ROWS)
+        totals = _coarse_totals(bins[:, ::step], channels[::step], least // step)
+        best = np.argsort(-np.maximum(totals, totals.T)[first, second], kind="stable")[:MAX_PAIRS]
+        first, second = first[best], second[best]
+    return list(zip(first.tolist(), second.tolist(), strict=True))
+
+
+def _coarse_totals(bins: np.ndarray, channels: np.ndarray, least: int) -> np.ndarray:
+    """The best total (d, d) of a coarse cut in one feature, with one side cut in another."""
+    cuts, rewards = bins.max(1)[:, None] * _COARSE_CUTS, channels.T.astype(np.float32)
+    below = (bins[:, None] <= cuts[..., None]).astype(np.float32).reshape(cuts.size, -1)
+    alone, total = rewards @ below.T, rewards.sum(1)[:, None, None]
+    blocks, step = [], _SCREENED_TOGETHER * len(_COARSE_CUTS)
+    for part in (slice(start, start + step) for start in range(0, len(below), step)):
+        both, low = (rewards[:, None] * below[part]) @ below.T, alone[:, part, None]
+        a, b, c, d = _quadrants(both, low, alone[:, None], total, least)
+        values = np.maximum(a + b + _leaf(total - low, least), _leaf(low, least) + c + d)
+        blocks.append(values.reshape(-1, len(_COARSE_CUTS), *cuts.shape).max((1, 3)))
+    return np.concatenate(blocks)
+
+
+def _quadrants(
+    both: np.ndarray, low_j: np.ndarray, low_k: np.ndarray, total: np.ndarray, least: int
+) -> list[np.ndarray]:
+    """The leaves of the rows that are low in both features, in j only, in k only, and in neither."""
+    only_j, only_k = low_j - both, low_k - both
+    return [_leaf(each, least) for each in (both, only_j, only_k, total - low_j - only_k)]
 
 
 def _histogram(cells: np.ndarray, channels: np.ndarray, size: int) -> np.ndarray:

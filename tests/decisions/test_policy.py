@@ -105,6 +105,15 @@ def test_a_tree_matches_brute_force(depth, options, least):
         )
 
 
+def test_a_tree_finds_a_pure_interaction_among_many_features():
+    rng = np.random.default_rng(0)
+    bins = rng.integers(20, size=(200, 3000))
+    gain = np.where((bins[171] <= 9) ^ (bins[188] <= 9), 1.0, -1.0)
+    rewards = np.c_[np.zeros(3000), gain + rng.normal(size=3000)]
+    chosen = trees.choices(trees.grow(bins, rewards, 2, 10), bins)
+    np.testing.assert_array_equal(chosen, gain > 0)
+
+
 def test_a_tree_prints_the_rule_that_it_applies(offers, offers_fit):
     rule = offers_fit.policy(1.5, depth=2, covariates=["b", "region"])
     table, given = rule.to_frame(), rule.assign(offers)
