@@ -116,7 +116,7 @@ def _coarse_totals(bins: np.ndarray, channels: np.ndarray, least: int) -> np.nda
 def _quadrants(
     both: np.ndarray, low_j: np.ndarray, low_k: np.ndarray, total: np.ndarray, least: int
 ) -> list[np.ndarray]:
-    """The leaves of the rows that are low in both features, in j only, in k only, and in neither."""
+    """The leaves of the rows that are low in both features, only in j, only in k, or neither."""
     only_j, only_k = low_j - both, low_k - both
     return [_leaf(each, least) for each in (both, only_j, only_k, total - low_j - only_k)]
 
