@@ -1,11 +1,32 @@
 """The information about the parameters that do not vary with the covariates."""
 
+from dataclasses import replace
+
 import torch
 from torch import Tensor
 
 from bayesdml.core.problem import Problem
 from bayesdml.families import Loss
 from bayesdml.nuisance.curvature import Curvature
+
+
+def calibrate_coupling(problem: Problem, curvature: Curvature, hessian: Tensor) -> Curvature:
+    """Shift B until the rows bear it out on average: mean(ℓ_θγ − ℓ_θθ B) = 0, for index terms γ.
+
+    T's law is too rough for the tails of a curve. What B misses leaves the noise of γ in the
+    estimate and out of ψ, which makes the standard error too small. `hessian` is (n, V, P).
+    """
+    varying, constant = problem.wiring.varying, problem.wiring.constant
+    in_index = hessian.new_tensor([p < len(problem.likelihood.terms) for p in constant])
+    if not in_index.any():
+        return curvature
+    own, share = hessian[..., varying], problem.weights / problem.n
+    left = torch.tensordot(share, hessian[..., constant] - own @ curvature.coupling, 1)
+    # Whitened, so that the treatments' units do not decide what counts as singular.
+    whitener = curvature.whitener
+    typical = whitener @ torch.tensordot(share, own, 1) @ whitener.T
+    shift = whitener.T @ torch.linalg.pinv(typical, hermitian=True) @ whitener @ left
+    return replace(curvature, coupling=curvature.coupling + shift * in_index)
 
 
 def profiled_information(

@@ -18,7 +18,7 @@ from bayesdml.network.factorise import cholesky
 from bayesdml.nuisance import within
 from bayesdml.nuisance.balancing import Balancer
 from bayesdml.nuisance.censoring import learn_follow_up
-from bayesdml.nuisance.constants import invert_information, profiled_information
+from bayesdml.nuisance.constants import calibrate_coupling, invert_information, profiled_information
 from bayesdml.nuisance.curvature import Curvature, expected_hessians, regularise
 from bayesdml.nuisance.direct import Trust, correct
 from bayesdml.nuisance.folds import Fold, assign_folds
@@ -81,6 +81,8 @@ class CrossFitting:
         else:
             expected = expected_hessians(problem, phi, law, seed, follow_up)
             curvature, trust = self._curvature(law, expected, hessian, folds)
+            if not self._derived:
+                curvature = calibrate_coupling(problem, curvature, hessian)
         information = profiled_information(problem, curvature, hessian, mean_hessian)
         inverse = invert_information(problem, information)
         remainder = None
