@@ -5,6 +5,7 @@ directions. A column-pivoted QR picks points that span them: the interpolative d
 (Cheng, Gimbutas, Martinsson and Rokhlin 2005). It assumes no smoothness in the treatment.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -25,10 +26,12 @@ _LEAST_ROWS, _PROBED_ROWS = 20_000, 500
 _TOLERANCE = 1e-6
 
 
-def on_skeleton(estimand: Estimand, problem: Problem, split: Nuisances) -> Estimand:
+def on_skeleton(estimand: Estimand, problem: Problem, splits: Sequence[Nuisances]) -> Estimand:
     """The same target with fewer moments, where it is a curve that allows it."""
     whole = estimand.moments
-    if not isinstance(whole, OnGrid) or problem.n < _LEAST_ROWS or _overlap_is_weak(split):
+    if not isinstance(whole, OnGrid) or problem.n < _LEAST_ROWS:
+        return estimand
+    if _overlap_is_weak(split := splits[0]):
         return estimand
     curves = _probed_curves(whole, problem, split.phi)
     if not np.isfinite(curves).all():

@@ -115,7 +115,7 @@ class Estimator:
         return target.estimand(state, split.curvature.inverse if split.curvature else None)
 
     def _to_answer(self, target: Target) -> Estimand:
-        return on_skeleton(self.estimand(target), self.problem, self.splits[0])
+        return on_skeleton(self.estimand(target), self.problem, self.splits)
 
     def debias(self, target: Target, level: float, over: Over = "population") -> Debiased:
         check_level(level)

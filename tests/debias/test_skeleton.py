@@ -27,7 +27,7 @@ def demand():
 def _assert_unchanged(fitted, target, most_points):
     model = fitted.estimator.answering(target)
     whole = model.estimand(target)
-    thin = on_skeleton(whole, model.problem, model.splits[0])
+    thin = on_skeleton(whole, model.problem, model.splits)
     assert len(thin.moments.values) <= most_points < len(whole.moments.values)
     expected, found = model.debiaser(whole, 0.95, "population")[0], fitted.debias(target)
     np.testing.assert_allclose((found.values - expected.values) / expected.errors, 0, atol=2e-3)
