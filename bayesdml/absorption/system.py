@@ -12,9 +12,10 @@ from bayesdml.absorption.units import Units, add_rows
 # Two sets share a constant, which this share of the diagonal splits between them. A unit without
 # information gets the second, as a share of the average unit's.
 _RIDGE, _FLOOR = 1e-11, 1e-14
-# The sets after the first are solved directly if they have this few effects, and their table
-# against the first has at most so many cells a row.
-_DENSE_EFFECTS, _DENSE_CELLS = 500, 20
+# The sets after the first can be solved directly if their table against all has so many cells a
+# row, or so many in all. That pays up to this many products for each one in a pass of the
+# iteration, which takes tens of passes at a small share of a matrix product's speed.
+_CELLS_A_ROW, _CELLS, _DENSE_ADVANTAGE = 20, 10_000_000, 1_000
 # Of the squared residual against its start. Sets that few rows connect take many iterations.
 _TOLERANCE, _MAX_ITERATIONS = 1e-17, 20_000
 
@@ -39,9 +40,7 @@ class UnitSystem:
         """D⁻¹·right, both (L, K, m)."""
         first = self.units.sizes[0]
         others = self.units.count - first
-        if others * self.size > _DENSE_EFFECTS or first * others > _DENSE_CELLS * len(
-            self._curvature
-        ):
+        if others and not self._elimination_pays(right.shape[-1]):
             return self._iterate(right)
         alone = _times(self.variance[:first], right[:first])
         if not others:
@@ -50,6 +49,13 @@ class UnitSystem:
         rest = right[first:].flatten(0, 1) - across.T @ alone.flatten(0, 1)
         rest = torch.linalg.lu_solve(*factors, rest)
         return torch.cat([alone.flatten(0, 1) - responses @ rest, rest]).view(right.shape)
+
+    def _elimination_pays(self, columns: int) -> bool:
+        (rows, sets), count = self.units.codes.shape, self.units.count
+        others = (count - self.units.sizes[0]) * self.size
+        cells, one_pass = count * others, rows * sets**2 * self.size * columns
+        fits = cells <= max(_CELLS_A_ROW * rows, _CELLS)
+        return fits and cells * others <= _DENSE_ADVANTAGE * one_pass
 
     @cached_property
     def _eliminated(self) -> tuple[Tensor, Tensor, tuple[Tensor, Tensor]]:

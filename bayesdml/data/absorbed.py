@@ -31,6 +31,9 @@ _THIN_ROWS, _MANY_LEVELS, _MOST_LEVELS = 30, 30, 400
 _FEW_CLUSTERS = 3
 # Beside units, a factor of this many levels is absorbed too: shrinking periods attenuates a logit.
 _CROSSING_LEVELS = 10
+# Covariates that also stay in the network are absorbed up to this many sets. Where rows repeat a
+# hidden unit, each of its whole-number traits jumps, and the cost is quadratic in the sets.
+_MOST_SETS = 4
 # Rows that show a numeric column to be neither whole nor repeated.
 _PROBE_ROWS = 2_000
 
@@ -73,10 +76,12 @@ def absorb(
         # A number may still shape the effect.
         if _is_categorical(term, columns):
             kept.remove(term)
+        if len(found) >= _MOST_SETS:
+            candidates = [each for each in candidates if _is_categorical(each, columns)]
     if not found:
         return Absorbed((), None, formula, cluster, [])
     for term in candidates:
-        if crossing := _crossing(term, columns, found):
+        if len(found) < _MOST_SETS and (crossing := _crossing(term, columns, found)):
             found.append(crossing)
             notes.append(
                 f"The covariate {crossing[0].name!r} crosses the units, so it is absorbed too."

@@ -32,9 +32,9 @@ def test_within_is_the_residual_of_weighted_dummies(sizes, seed):
     np.testing.assert_allclose(found, expected, atol=1e-6)
 
 
-@pytest.mark.parametrize("direct", [0, 500])
+@pytest.mark.parametrize("direct", [0, 10**6])
 def test_effects_on_two_parameters_solve_the_dense_system(direct, monkeypatch):
-    monkeypatch.setattr(system, "_DENSE_EFFECTS", direct)
+    monkeypatch.setattr(system, "_DENSE_ADVANTAGE", direct)
     rng = np.random.default_rng(0)
     units, dummies = random_units(rng, (9, 5, 3), 80)
     roots = rng.normal(size=(80, 2, 3))

@@ -159,6 +159,16 @@ def test_the_plain_formula_absorbs_stores(stores, weeks, cluster, coded):
     assert plain.debias().estimate == explicit.debias().estimate
 
 
+def test_the_many_traits_of_a_hidden_unit_are_not_all_absorbed():
+    rng = np.random.default_rng(0)
+    house = np.arange(2400) // 6
+    traits = pd.DataFrame(rng.integers(1000, size=(400, 8))[house]).add_prefix("trait")
+    own = rng.normal(size=(2, 400))[:, house]
+    t, y = own + 0.3 * rng.normal(size=(2, 2400))
+    data = prepare("y ~ t | .", traits.assign(t=t, y=y))
+    assert len(data.encoder.absorbed) == 4
+
+
 @pytest.mark.parametrize(("weeks", "sets"), [(9, ["store"]), (12, ["store", "week"])])
 def test_periods_beside_units_are_absorbed_and_may_still_shape_the_effect(weeks, sets):
     frame = panel("logit", 40, weeks)
