@@ -165,7 +165,7 @@ def test_the_many_traits_of_a_hidden_unit_are_not_all_absorbed():
     traits = pd.DataFrame(rng.integers(1000, size=(400, 8))[house]).add_prefix("trait")
     own = rng.normal(size=(2, 400))[:, house]
     t, y = own + 0.3 * rng.normal(size=(2, 2400))
-    data = prepare("y ~ t | .", traits.assign(t=t, y=y))
+    data = prepare("y ~ t | .", traits.assign(t=t, y=y), find_units=True)
     assert len(data.encoder.absorbed) == 4
 
 
