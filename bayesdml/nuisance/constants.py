@@ -11,22 +11,26 @@ from bayesdml.nuisance.curvature import Curvature
 
 
 def calibrate_coupling(problem: Problem, curvature: Curvature, hessian: Tensor) -> Curvature:
-    """Shift B until the rows bear it out on average: mean(ℓ_θγ − ℓ_θθ B) = 0, for index terms γ.
+    """Refit the index terms' B to the rows, as the best combination of its columns and constants.
 
     T's law is too rough for the tails of a curve. What B misses leaves the noise of γ in the
-    estimate and out of ψ, which makes the standard error too small. `hessian` is (n, V, P).
+    estimate and out of ψ. With E those columns, mean Eᵀ(ℓ_θγ − ℓ_θθ B) = 0 afterwards. `hessian` is
+    (n, V, P).
     """
-    varying, constant = problem.wiring.varying, problem.wiring.constant
-    in_index = hessian.new_tensor([p < len(problem.likelihood.terms) for p in constant])
-    if not in_index.any():
+    wiring, coupling = problem.wiring, curvature.coupling.clone()
+    terms = [p for p in wiring.constant if p < len(problem.likelihood.terms)]
+    if not terms:
         return curvature
-    own, share = hessian[..., varying], problem.weights / problem.n
-    left = torch.tensordot(share, hessian[..., constant] - own @ curvature.coupling, 1)
-    # Whitened, so that the treatments' units do not decide what counts as singular.
-    whitener = curvature.whitener
-    typical = whitener @ torch.tensordot(share, own, 1) @ whitener.T
-    shift = whitener.T @ torch.linalg.pinv(typical, hermitian=True) @ whitener @ left
-    return replace(curvature, coupling=curvature.coupling + shift * in_index)
+    own, built = hessian[..., wiring.varying], coupling[..., : len(terms)]
+    basis = torch.cat([torch.eye(own.shape[1]).to(own).expand_as(own), built], -1)
+    weighted = (basis * problem.weights[:, None, None]).flatten(0, 1).T
+    normal = weighted @ (own @ basis).flatten(0, 1)
+    left = weighted @ (hessian[..., terms] - own @ built).flatten(0, 1)
+    # Scaled, so that the treatments' units do not decide what counts as singular.
+    scale = normal.diagonal().abs().clamp(min=1e-300).rsqrt()[:, None]
+    inverse = torch.linalg.pinv(normal * scale * scale.T, rtol=1e-8, hermitian=True)
+    built += basis @ (scale * (inverse @ (scale * left)))
+    return replace(curvature, coupling=coupling)
 
 
 def profiled_information(
