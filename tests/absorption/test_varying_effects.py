@@ -161,15 +161,15 @@ def test_the_plain_formula_absorbs_stores(stores, weeks, cluster, coded):
 
 def test_the_many_traits_of_a_hidden_unit_are_not_all_absorbed():
     rng = np.random.default_rng(0)
-    house = np.arange(2400) // 6
+    house = np.arange(12000) // 30
     # Each trait is sometimes another house's, so none explains away the others' jumps.
     donors = np.where(
-        rng.random((2400, 8)) < 0.4, rng.integers(400, size=(2400, 8)), house[:, None]
+        rng.random((12000, 8)) < 0.6, rng.integers(400, size=(12000, 8)), house[:, None]
     )
     traits = pd.DataFrame(np.take_along_axis(rng.integers(300, size=(400, 8)), donors, 0))
     traits = traits.add_prefix("trait")
     own = rng.normal(size=(2, 400))[:, house]
-    t, y = own + 0.3 * rng.normal(size=(2, 2400))
+    t, y = own + 0.3 * rng.normal(size=(2, 12000))
     data = prepare("y ~ t | .", traits.assign(t=t, y=y), find_units=True)
     assert len(data.encoder.absorbed) == 4
 
