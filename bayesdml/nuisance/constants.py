@@ -17,10 +17,11 @@ def calibrate_coupling(problem: Problem, curvature: Curvature, hessian: Tensor) 
     estimate and out of ψ. With E those columns, mean Eᵀ(ℓ_θγ − ℓ_θθ B) = 0 afterwards. `hessian` is
     (n, V, P).
     """
-    wiring, coupling = problem.wiring, curvature.coupling.clone()
+    wiring = problem.wiring
     terms = [p for p in wiring.constant if p < len(problem.likelihood.terms)]
     if not terms:
         return curvature
+    coupling = curvature.coupling.clone()
     own, built = hessian[..., wiring.varying], coupling[..., : len(terms)]
     basis = torch.cat([torch.eye(own.shape[1]).to(own).expand_as(own), built], -1)
     weighted = (basis * problem.weights[:, None, None]).flatten(0, 1).T
